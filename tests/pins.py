@@ -3,11 +3,11 @@
 A record has these files:
 - symbols.txt lists every export with its version, and is compared with the library.
 - layout.c asserts every constant, size, offset, type and signature, and must still compile.
-- include/ has the headers, whose public C++ declarations are compared with today's.
+- cpp.txt lists the public C++ declarations, with their defaults and the order of their fields.
 - python.txt lists the package's public names, signatures, defaults and protocols.
 - tool.txt lists the tool's commands, flags and JSON keys.
-- client.c and client.cpp, which `make pin` does not write, are built with the recorded headers and
-  with today's, and run on today's library.
+- client.c and client.cpp, which `make pin` does not write, are built with today's headers and run.
+  `make check-promises` also builds them with their own release's headers.
 """
 
 import csv
@@ -58,11 +58,15 @@ def lines_of(listing):
     return listing.read_text().splitlines()[1:]
 
 
+def c_facts_of(folder):
+    assertions = (folder / "layout.c").read_text().removeprefix(pin.C_PREAMBLE)
+    return [pin.one_line(fact) for fact in assertions.split(";")[:-1]]
+
+
 def facts_of(folder):
-    c_facts = pin.c_interface(folder / "include")
     interfaces = {
-        "C": [fact for fact in c_facts if not fact.startswith("LEAST_SIZE")],
-        "C++": list(pin.cpp_interface(folder / "include")),
+        "C": [fact for fact in c_facts_of(folder) if not fact.startswith("LEAST_SIZE")],
+        "C++": lines_of(folder / "cpp.txt"),
         "Python": lines_of(folder / "python.txt"),
         "tool": lines_of(folder / "tool.txt"),
     }
@@ -81,9 +85,6 @@ class Pins(unittest.TestCase):
                 pinned = (pin.PIN / name).read_text()
                 self.assertEqual(set(pinned.splitlines()), set(content.splitlines()), ADVICE)
                 self.assertTrue(pinned == content, ADVICE)
-        with self.subTest("C++"):
-            pinned, today = (set(pin.cpp_interface(at / "include")) for at in (pin.PIN, SOURCE))
-            self.assertEqual(pinned, today, ADVICE)
 
     def test_nothing_of_an_earlier_version_is_lost(self):
         earlier, newest = PINS[:-1], facts_of(PINS[-1])
@@ -116,16 +117,14 @@ class Pins(unittest.TestCase):
                 header.write_text(header.read_text().replace(old, new))
                 self.assertNotEqual(lost(today, pin.cpp_interface(include)), [])
 
-    def test_each_layout_file_asserts_every_name_in_its_headers(self):
-        for folder in PINS:
-            layout = (folder / "layout.c").read_text()
-            self.assertEqual(layout, pin.c_file(pin.c_interface(folder / "include")))
-            # This does not rely on the parser, which could pass over a new kind of declaration.
-            text = "".join(header.read_text() for header in folder.glob("include/tenon/*.h"))
-            code = re.sub(r"/\*.*?\*/|#include.*?\n", "", text, flags=re.DOTALL)
-            names = set(re.findall(r"\b(?:tenon|TENON)_\w+\b(?<!_H)", code))
-            names -= {"TENON_API", "TENON_STATIC"}
-            self.assertEqual(names - set(re.findall(r"^\w+\((\w+),", layout, re.MULTILINE)), set())
+    def test_the_layout_file_asserts_every_name_in_the_headers(self):
+        self.assertEqual(c_facts_of(pin.PIN), pin.c_interface(SOURCE / "include"), ADVICE)
+        # This does not rely on the parser, which could pass over a new kind of declaration.
+        text = "".join(header.read_text() for header in SOURCE.glob("include/tenon/*.h"))
+        code = re.sub(r"/\*.*?\*/|#include.*?\n", "", text, flags=re.DOTALL)
+        names = set(re.findall(r"\b(?:tenon|TENON)_\w+\b(?<!_H)", code))
+        names -= {"TENON_API", "TENON_STATIC"}
+        self.assertEqual(names - {re.split("[(,]", fact)[1] for fact in c_facts_of(pin.PIN)}, set())
 
     def test_each_symbol_has_the_version_that_first_declared_it(self):
         expected = {}
@@ -153,23 +152,18 @@ class Pins(unittest.TestCase):
 
 
 class Clients(unittest.TestCase):
-    def run_each(self, include_for, *flags):
+    def test_each_runs_with_todays_headers(self):
+        # Compiling is not enough: an optional hook that was renamed is just never called.
         compilers = {".c": (CC, "-std=c11"), ".cpp": (CXX, "-std=c++17")}
+        flags = ["-Werror", "-I", SOURCE / "include"]
         library = ["-L", LIBRARIES, "-ltenon", f"-Wl,-rpath,{LIBRARIES}"]
         clients = sorted(SOURCE.glob("compat/*/client.*"))
         self.assertIn(SOURCE / "compat/1.0/client.cpp", clients)
         for client in clients:
             with self.subTest(str(client)), tempfile.TemporaryDirectory() as folder:
-                program, compiler = Path(folder) / "client", compilers[client.suffix]
-                run(*compiler, *flags, "-I", include_for(client), client, *library, "-o", program)
+                program = Path(folder) / "client"
+                run(*compilers[client.suffix], *flags, client, *library, "-o", program)
                 run(program)
-
-    def test_each_runs_on_todays_library_with_its_own_headers(self):
-        self.run_each(lambda client: client.parent / "include")
-
-    def test_each_runs_with_todays_headers(self):
-        # Compiling is not enough: an optional hook that was renamed is just never called.
-        self.run_each(lambda _: SOURCE / "include", "-Werror")
 
 
 class TextSamples(unittest.TestCase):

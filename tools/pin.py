@@ -9,7 +9,6 @@ import inspect
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -307,8 +306,9 @@ def listing(facts: list[str]) -> str:
 
 
 def records(tool: Path) -> dict[str, str]:
-    """Gives today's content for each file of a pin, beside the headers."""
+    """Gives today's content for each file of a pin."""
     return {
+        "cpp.txt": listing(cpp_interface(ROOT / "include")),
         "layout.c": c_file(c_interface(ROOT / "include")),
         "python.txt": listing(python_interface()),
         "symbols.txt": listing(symbols()),
@@ -317,13 +317,12 @@ def records(tool: Path) -> dict[str, str]:
 
 
 if __name__ == "__main__":
-    if (PIN / "include").exists() and "--replace" not in sys.argv:
+    if (PIN / "layout.c").exists() and "--replace" not in sys.argv:
         sys.exit(
             f"Version {PIN.name} is pinned already. Raise the minor version in Cargo.toml, or pass "
             "REPLACE=1 if this one has never been released."
         )
     contents = records(Path(sys.argv[1]))
-    shutil.rmtree(PIN / "include", ignore_errors=True)
-    shutil.copytree(ROOT / "include", PIN / "include")
+    PIN.mkdir(exist_ok=True)
     for file, content in contents.items():
         (PIN / file).write_text(content)
