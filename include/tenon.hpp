@@ -29,12 +29,11 @@
 #include <tenon/cpp/plan.hpp>
 #include <tenon/cpp/planner.hpp>
 #include <tenon/cpp/pool.hpp>
-#include <tenon/cpp/pool_usage.hpp>
 #include <tenon/cpp/queue.hpp>
 #include <tenon/cpp/region.hpp>
-#include <tenon/cpp/rejoin.hpp>
 #include <tenon/cpp/source.hpp>
 #include <tenon/cpp/table.hpp>
+#include <tenon/cpp/transfer.hpp>
 #include <tenon/cpp/view.hpp>
 
 #endif

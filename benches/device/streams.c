@@ -59,7 +59,7 @@ static double held_by_graphs(tenon_source *source, CUstream stream, int first, i
         uint64_t id;
         CHECK_CU(cu.StreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
         if (shares) {
-            REQUIRE(tenon_pool_share_capture(pool, (uintptr_t)stream, 1, &id));
+            REQUIRE(tenon_pool_group_capture(pool, (uintptr_t)stream, 1, &id));
         }
         run_model(pool, stream, (uint64_t)(9 + first + i * step) * MIB / 4);
         CHECK_CU(cu.StreamEndCapture(stream, &graph));

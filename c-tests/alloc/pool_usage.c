@@ -32,21 +32,19 @@ static void check_contains(const char *text, const char *part) {
 }
 
 /* The text lasts until the next call. */
-static const char *dump_of(tenon_pool *pool) {
-    static char text[1 << 16];
-    size_t size;
-    CHECK_OK(tenon_pool_dump(pool, text, sizeof text, &size));
-    CHECK_EQ(size, strlen(text) + 1);
-    return text;
-}
-
-static bool file_holds(const char *path, const char *expected) {
+static const char *text_of(const char *path) {
     static char text[1 << 16];
     FILE *file = system_open(path, "r");
     CHECK(file != NULL);
     text[fread(text, 1, sizeof text - 1, file)] = '\0';
     fclose(file);
-    return strcmp(text, expected) == 0;
+    return text;
+}
+
+static const char *dump_of(tenon_pool *pool) {
+    const char *path = path_in(check_temp_dir(), "dump.json");
+    CHECK_OK(tenon_pool_dump(pool, path));
+    return text_of(path);
 }
 
 static void a_name_always_gives_the_same_tag(void) {
@@ -320,13 +318,7 @@ static void a_dump_has_the_stored_format(void) {
         "    ]}\n"
         "  ]\n"
         "}\n";
-    check_contains(dump_of(pool), expected);
-
-    char small[8] = "unused";
-    size_t size = 0, needed = 0;
-    CHECK_OK(tenon_pool_dump(pool, NULL, 0, &needed));
-    CHECK_STATUS(tenon_pool_dump(pool, small, sizeof small, &size), TENON_ERR_BUFFER_TOO_SMALL);
-    CHECK(size == needed && size == strlen(expected) + 1 && strcmp(small, "unused") == 0);
+    CHECK(strcmp(dump_of(pool), expected) == 0);
     CHECK_OK(tenon_pool_release(pool));
 }
 
@@ -372,20 +364,22 @@ static tenon_pool *pool_with_a_long_dump(void) {
     return pool;
 }
 
-static void a_file_gets_the_same_text_and_is_replaced(void) {
+static void a_dump_replaces_its_file_whole(void) {
     const char *directory = check_temp_dir();
     tenon_pool *pool = pool_with_a_long_dump();
     for (int round = 0; round < 2; round++) {
-        CHECK_OK(tenon_pool_dump_to_file(pool, path_in(directory, "größe.json")));
-        CHECK(file_holds(path_in(directory, "größe.json"), dump_of(pool)));
+        CHECK_OK(tenon_pool_dump(pool, path_in(directory, "größe.json")));
+        const char *text = text_of(path_in(directory, "größe.json"));
+        CHECK((strstr(text, "\"state\": \"live\"") != NULL) == (round == 0));
+        CHECK(strcmp(text + strlen(text) - 2, "}\n") == 0);
         CHECK_OK(tenon_pool_free_all(pool));
     }
-    CHECK_STATUS(tenon_pool_dump_to_file(pool, path_in(directory, "absent/dump.json")),
+    CHECK_STATUS(tenon_pool_dump(pool, path_in(directory, "absent/dump.json")),
                  TENON_ERR_NOT_FOUND);
     CHECK_MESSAGE("dump.json");
     const char *const bad[] = {NULL, "", directory, path_in(directory, "new/")};
     for (int i = 0; i < 4; i++)
-        CHECK_STATUS(tenon_pool_dump_to_file(pool, bad[i]), TENON_ERR_INVALID_ARGUMENT);
+        CHECK_STATUS(tenon_pool_dump(pool, bad[i]), TENON_ERR_INVALID_ARGUMENT);
     CHECK_EQ(count_files(directory, "*"), 1);
     CHECK_OK(tenon_pool_release(pool));
 }
@@ -393,12 +387,13 @@ static void a_file_gets_the_same_text_and_is_replaced(void) {
 static void dump_past_the_file_size_limit(void) {
     const char *directory = check_temp_dir(), *path = path_in(directory, "dump.json");
     tenon_pool *empty = pool_owning(host_source(), DEFAULTS), *full = pool_with_a_long_dump();
-    CHECK_OK(tenon_pool_dump_to_file(empty, path));
+    CHECK_OK(tenon_pool_dump(empty, path));
     uint64_t limit = system_set_limit(SYSTEM_FILE_SIZE, 10000);
-    tenon_status status = tenon_pool_dump_to_file(full, path);
+    tenon_status status = tenon_pool_dump(full, path);
     system_set_limit(SYSTEM_FILE_SIZE, limit);
     CHECK_STATUS(status, TENON_ERR_OUT_OF_SPACE);
-    CHECK(file_holds(path, dump_of(empty)));
+    check_contains(text_of(path), "\"live_bytes\": 0,");
+    CHECK(strstr(text_of(path), "]\n}\n") != NULL);
     CHECK_EQ(count_files(directory, ".tenon-*"), 0);
     CHECK_OK(tenon_pool_release(empty));
     CHECK_OK(tenon_pool_release(full));
@@ -422,7 +417,7 @@ int main(void) {
     RUN(the_largest_hole_is_memory_that_the_pool_holds);
     RUN(a_dump_has_the_stored_format);
     RUN(a_dumps_ranges_add_up_to_the_statistics);
-    RUN(a_file_gets_the_same_text_and_is_replaced);
+    RUN(a_dump_replaces_its_file_whole);
     RUN_WITH_LIMITS(a_dump_that_fails_keeps_the_earlier_file);
     return check_finish();
 }

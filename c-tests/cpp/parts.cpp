@@ -498,12 +498,12 @@ static void a_fabric_connects_and_copies() {
     int *window = fabric.window<int>(TENON_SEGMENT_HOST, 0);
     CHECK_EQ(fabric.import_blobs({slice.export_blob()})[0], window);
     const std::string directory = check_temp_dir();
-    tenon::announce(fabric, directory);
-    tenon::admit_all(fabric, directory, {30s});
-    tenon::admit_ranks(fabric, directory, {0u});
-    tenon::admit(fabric, tenon::export_announcement(fabric));
-    CHECK(tenon::incarnation(fabric, 0) != 0);
-    CHECK_THROWS(tenon::admit_ranks(fabric, directory, {1u}), TENON_ERR_INVALID_ARGUMENT);
+    fabric.announce(directory);
+    fabric.admit_all(directory, {30s});
+    fabric.admit_ranks(directory, {0u});
+    fabric.admit(fabric.export_announcement());
+    CHECK(fabric.incarnation(0) != 0);
+    CHECK_THROWS(fabric.admit_ranks(directory, {1u}), TENON_ERR_INVALID_ARGUMENT);
 
     int sent = 42, received = 0;
     fabric.copy(window, &sent, sizeof sent, {30s});
@@ -513,14 +513,14 @@ static void a_fabric_connects_and_copies() {
     auto *word = fabric.window<std::uint64_t>(TENON_SEGMENT_HOST, 0) + 1;
     tenon::copy_options signalled;
     signalled.signal = tenon::copy_signal::add(word, 5);
-    signalled.incarnation = tenon::incarnation(fabric, 0);
+    signalled.incarnation = fabric.incarnation(0);
     std::vector<tenon::transfer> transfers(1);
     transfers.push_back(fabric.start_copy(window, &sent, sizeof sent, signalled));
     CHECK_EQ(tenon::transfer::wait_any(transfers), 1);
     auto queue = tenon::completion_queue::create();
     queue.add(transfers[1], 9);
-    std::uint64_t tags[2] = {};
-    CHECK(queue.os_handle() >= 0 && queue.collect(tags, 30s) == 1 && tags[0] == 9);
+    std::uint64_t ids[2] = {};
+    CHECK(queue.os_handle() >= 0 && queue.collect(ids, 30s) == 1 && ids[0] == 9);
     CHECK_EQ(fabric.wait(word, TENON_COMPARE_AT_LEAST, 1, 30s), 5);
     CHECK_EQ(fabric.fetch_add(word, 1), 5);
     CHECK_EQ(fabric.swap(word, 7), 6);
@@ -551,8 +551,7 @@ static void a_dropped_transfer_says_what_it_lost() {
     const std::vector<tenon_copy_item> endless(100000, item);
     auto failed = [&] {
         auto transfer = fabric.start_copy_batch(endless, {1ns});
-        for (std::uint32_t is_running = 1; is_running;)
-            CHECK_OK(tenon_transfer_is_running(transfer.get(), &is_running));
+        CHECK_EQ(tenon::transfer::wait_any({&transfer, 1}, 30s), 0);
         return transfer;
     };
     const auto cancelled = printed_by([&] { auto dropped = fabric.start_copy_batch(endless); });

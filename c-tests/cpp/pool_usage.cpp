@@ -58,8 +58,18 @@ static void build_columns(ArrowHooks hooks, std::uint8_t fill, std::int64_t alig
     }
 }
 
+static std::string text_of(const std::string &path) {
+    std::string text(1 << 16, '\0');
+    std::FILE *file = system_open(path.c_str(), "r");
+    CHECK(file != nullptr);
+    text.resize(std::fread(text.data(), 1, text.size(), file));
+    std::fclose(file);
+    return text;
+}
+
 static void arrows_hooks_share_a_pool_between_threads_while_it_is_dumped() {
     auto pool = host_pool();
+    const std::string path = check_temp_dir() + std::string("/dump.json");
     std::vector<std::thread> threads;
     for (int i = 0; i < 4; i++) {
         const std::string name = "column " + std::to_string(i);
@@ -67,10 +77,11 @@ static void arrows_hooks_share_a_pool_between_threads_while_it_is_dumped() {
                              static_cast<std::uint8_t>(i + 1), 8 << 3 * i);
     }
     for (std::thread &thread : threads) {
-        CHECK_EQ(tenon::dump(pool).back(), '\n');
+        pool.dump(path);
+        CHECK_EQ(text_of(path).back(), '\n');
         thread.join();
     }
-    const auto tags = tenon::list_tags(pool);
+    const auto tags = pool.list_tags();
     CHECK_EQ(tags.size(), 4);
     for (const tenon_tag_stats &tag : tags)
         CHECK(tag.live_count == 0 && tag.live_bytes == 0 && tag.peak_live_bytes >= 9000);
@@ -81,35 +92,20 @@ static void a_walk_ends_at_true_or_at_an_exception() {
     for (int i = 0; i < 5; i++)
         CHECK_EQ(pool.resize(pool.alloc(256, 0, tenon::tag("weights")), 64).size, 64);
     int count = 0;
-    tenon::walk(pool, [&](const tenon_live_chunk &live) { count += live.chunk.size == 64; });
+    pool.walk([&](const tenon_live_chunk &live) { count += live.chunk.size == 64; });
     CHECK_EQ(count, 5);
-    tenon::walk(pool, [&](const tenon_live_chunk &) { return ++count == 7; });
+    pool.walk([&](const tenon_live_chunk &) { return ++count == 7; });
     CHECK_EQ(count, 7);
     try {
-        tenon::walk(pool, [&](const tenon_live_chunk &) { throw ++count; });
+        pool.walk([&](const tenon_live_chunk &) { throw ++count; });
         CHECK(!"the exception was lost");
     } catch (int thrown) {
         CHECK(thrown == 8 && count == 8);
     }
 }
 
-static void a_dump_of_any_size_becomes_a_string_or_a_file() {
-    auto pool = host_pool();
-    for (int i = 0; i < 300; i++)
-        CHECK(pool.realloc_pointer(nullptr, 64) != nullptr);
-    const std::string text = tenon::dump(pool), path = check_temp_dir() + std::string("/dump.json");
-    CHECK(text.size() > 10000 && text.substr(text.size() - 2) == "}\n");
-    tenon::dump_to_file(pool, path);
-    std::string saved(text.size() + 1, '\0');
-    std::FILE *file = system_open(path.c_str(), "r");
-    saved.resize(std::fread(saved.data(), 1, saved.size(), file));
-    std::fclose(file);
-    CHECK(saved == text);
-}
-
 int main() {
     RUN(arrows_hooks_share_a_pool_between_threads_while_it_is_dumped);
     RUN(a_walk_ends_at_true_or_at_an_exception);
-    RUN(a_dump_of_any_size_becomes_a_string_or_a_file);
     return check_finish();
 }

@@ -9,7 +9,7 @@ static engine e;
 static uint64_t begin_in(tenon_pool *pool, CUstream stream, uint64_t group) {
     uint64_t id;
     CHECK_CU(cu.StreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
-    CHECK_OK(tenon_pool_share_capture(pool, RAW(stream), group, &id));
+    CHECK_OK(tenon_pool_group_capture(pool, RAW(stream), group, &id));
     return id;
 }
 
@@ -140,12 +140,12 @@ static void pinned_chunks_are_never_shared(void) {
 static void refusals_lose_nothing(void) {
     tenon_pool *pool = pool_of(e.device, 0, SLAB);
     uint64_t id, again;
-    CHECK_STATUS(tenon_pool_share_capture(pool, RAW(A), 1, &id), TENON_ERR_INVALID_STATE);
+    CHECK_STATUS(tenon_pool_group_capture(pool, RAW(A), 1, &id), TENON_ERR_INVALID_STATE);
     CHECK_MESSAGE("not capturing");
     id = begin_in(pool, A, 1);
-    CHECK_OK(tenon_pool_share_capture(pool, RAW(A), 1, &again));
+    CHECK_OK(tenon_pool_group_capture(pool, RAW(A), 1, &again));
     CHECK_EQ(again, id);
-    CHECK_STATUS(tenon_pool_share_capture(pool, RAW(A), 2, &id), TENON_ERR_INVALID_STATE);
+    CHECK_STATUS(tenon_pool_group_capture(pool, RAW(A), 2, &id), TENON_ERR_INVALID_STATE);
     CHECK_MESSAGE("already in group 1");
     uint64_t scratch = use_scratch(pool, A, SLAB / 2, 1);
     CHECK_STATUS(tenon_pool_alloc_on_stream(pool, RAW(A), 2 * SLAB, 0, 0, &again),

@@ -56,15 +56,15 @@ static void collect_in_three_ways(rank *me) {
             for (size_t i = 0; i < COUNT; i++)
                 CHECK_OK(tenon_completion_queue_add(queue, transfers[i] = start(m, bytes, i), i));
             if (is_loop)
-                CHECK_OK(tenon_completion_queue_get_os_handle(queue, &handle));
+                CHECK_OK(tenon_completion_queue_get_os_handle(queue, 0, &handle));
             for (size_t left = COUNT; left > 0; left -= count) {
-                uint64_t tags[7];
+                uint64_t ids[7];
                 CHECK(!is_loop || is_readable(handle, LONG_TIMEOUT / MILLISECOND));
-                CHECK_OK(tenon_completion_queue_collect(queue, is_loop ? 0 : LONG_TIMEOUT, tags, 7,
+                CHECK_OK(tenon_completion_queue_collect(queue, is_loop ? 0 : LONG_TIMEOUT, ids, 7,
                                                         &count));
                 CHECK(count > 0);
                 for (size_t i = 0; i < count; i++)
-                    check_ended_and_release(&transfers[tags[i]]);
+                    check_ended_and_release(&transfers[ids[i]]);
             }
         }
         CHECK(!is_readable(handle, 0));
@@ -91,17 +91,17 @@ static void release_early(rank *me) {
     if (me->index == 0) {
         uint8_t *local = filled(GRANULE, 0);
         tenon_completion_queue *queue;
-        uint64_t tag = 0;
+        uint64_t id = 0;
         size_t count = 1;
         tenon_transfer *transfer = start_long(m, local);
         CHECK_OK(tenon_completion_queue_create(&queue));
         CHECK_OK(tenon_completion_queue_add(queue, transfer, 7));
         CHECK_STATUS(tenon_transfer_wait_any(&transfer, 1, MILLISECOND, &count), TENON_ERR_TIMEOUT);
-        CHECK_OK(tenon_completion_queue_collect(queue, MILLISECOND, &tag, 1, &count));
+        CHECK_OK(tenon_completion_queue_collect(queue, MILLISECOND, &id, 1, &count));
         CHECK_EQ(count, 0);
         CHECK_OK(tenon_transfer_release(transfer));
-        CHECK_OK(tenon_completion_queue_collect(queue, LONG_TIMEOUT, &tag, 1, &count));
-        CHECK(count == 1 && tag == 7);
+        CHECK_OK(tenon_completion_queue_collect(queue, LONG_TIMEOUT, &id, 1, &count));
+        CHECK(count == 1 && id == 7);
 
         transfer = start_long(m, local);
         CHECK_OK(tenon_completion_queue_add(queue, transfer, 8));
@@ -176,7 +176,7 @@ static void relay_past_stalled_ranks(rank *me) {
         tenon_completion_queue *queue;
         tenon_os_handle handle;
         CHECK_OK(tenon_completion_queue_create(&queue));
-        CHECK_OK(tenon_completion_queue_get_os_handle(queue, &handle));
+        CHECK_OK(tenon_completion_queue_get_os_handle(queue, 0, &handle));
         CHECK_OK(tenon_fabric_copy(m.fabric, stalled, stalled + 8, 8, WITHIN(SHORT / 10), &late));
         CHECK_OK(tenon_completion_queue_add(queue, late, 0));
         CHECK(is_readable(handle, LATENESS / MILLISECOND));

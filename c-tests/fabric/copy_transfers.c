@@ -93,8 +93,8 @@ static void released_unseen(rank *me) {
         CHECK_STATUS(finish(endless_copy(m.fabric, local, theirs, GRANULE, 1)), TENON_ERR_TIMEOUT);
         CHECK_EQ(count, 0);
         tenon_transfer *failed = endless_copy(m.fabric, local, theirs, GRANULE, 1);
-        for (uint32_t is_running = 1; is_running;)
-            CHECK_OK(tenon_transfer_is_running(failed, &is_running));
+        size_t index;
+        CHECK_OK(tenon_transfer_wait_any(&failed, 1, LONG_TIMEOUT, &index));
         CHECK_STATUS(tenon_transfer_release(failed), TENON_ERR_TIMEOUT);
         CHECK_MESSAGE("failure unseen");
         CHECK_STATUS(tenon_transfer_release(failed), TENON_ERR_INVALID_HANDLE);

@@ -75,7 +75,7 @@ static void share_and_join(void) {
         CHECK_OK(tenon_queue_get_info(g.queues[i], &info));
         streams[i] = info.cuda_stream;
         CHECK_CU(cu.StreamBeginCapture((CUstream)streams[i], CU_STREAM_CAPTURE_MODE_RELAXED));
-        STEP(tenon_pool_share_capture(pool, streams[i], 1, &ids[i]));
+        STEP(tenon_pool_group_capture(pool, streams[i], 1, &ids[i]));
         STEP(tenon_pool_alloc_on_stream(pool, streams[i], (i + 1) * PART, 0, 0, &chunks[i]));
         STEP(tenon_pool_free_on_stream(pool, streams[i], chunks[i]));
         CHECK_CU(cu.StreamEndCapture((CUstream)streams[i], &graph));

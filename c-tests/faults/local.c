@@ -101,8 +101,7 @@ SCENARIO(tags_and_dumps) {
     STEP(tenon_pool_list_tags(pool, tags, 1, &count));
     STEP(tenon_pool_walk(pool, count_chunk, &walked));
     CHECK(*(char *)first == 7 && tags[0].live_bytes == 128 && walked == 2);
-    STEP(tenon_pool_dump(pool, NULL, 0, &count));
-    STEP(tenon_pool_dump_to_file(pool, path_in(faults_directory(), "dump.json")));
+    STEP(tenon_pool_dump(pool, path_in(faults_directory(), "dump.json")));
     faults_keep_files(1);
     STEP(tenon_pool_release(pool));
     STEP(tenon_source_release(source));

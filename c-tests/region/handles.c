@@ -9,7 +9,8 @@
 #include "os_handles.h"
 #include "shm.h"
 
-#define FROM_HANDLE(handle, more) .os_handle = (handle), .flags = TENON_REGION_FROM_HANDLE | (more)
+#define FROM_HANDLE(handle, more)                                                                  \
+    .os_handle = (handle), .flags = TENON_REGION_FROM_OS_HANDLE | (more)
 #define READ_ONLY TENON_REGION_READ_ONLY
 #define NAMELESS TENON_REGION_NAMELESS
 
@@ -454,7 +455,7 @@ static void bad_handles_are_refused(void) {
     CHECK_STATUS(region_try_open(DESC(FROM_HANDLE(handle, 0), .name = "x")),
                  TENON_ERR_INVALID_ARGUMENT);
     CHECK_STATUS(region_try_open(DESC(.os_handle = handle)), TENON_ERR_INVALID_ARGUMENT);
-    CHECK_MESSAGE("TENON_REGION_FROM_HANDLE");
+    CHECK_MESSAGE("TENON_REGION_FROM_OS_HANDLE");
     CHECK_STATUS(region_try_create(DESC(FROM_HANDLE(handle, 0), BYTES(1))),
                  TENON_ERR_INVALID_ARGUMENT);
 

@@ -14,6 +14,9 @@ static void readers_get_the_newest_value_and_its_size(void) {
 
     tenon_latest_writer *writer = create_writer(latest);
     CHECK_OK(tenon_latest_release(latest));
+    uint64_t capacity = 0;
+    CHECK_OK(tenon_latest_writer_get_capacity(writer, &capacity));
+    CHECK_EQ(capacity, 10);
     CHECK_OK(tenon_latest_writer_publish(writer, "old", 3, NULL));
     CHECK_OK(tenon_latest_writer_publish(writer, "0123456789", 10, NULL));
     CHECK_STATUS(tenon_latest_read(reader, 0, 0, text, 9, &value), TENON_ERR_BUFFER_TOO_SMALL);

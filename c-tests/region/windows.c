@@ -460,7 +460,7 @@ static void a_handle_from_another_namespace_gives_data_and_waits_but_no_locks(vo
     strcat(name.text, "\\memory");
     unreal_region theirs = unreal_map(name.text, DATA_SIZE, true);
     tenon_region *region = region_open(
-        DESC(.os_handle = (tenon_os_handle)theirs.section, .flags = TENON_REGION_FROM_HANDLE));
+        DESC(.os_handle = (tenon_os_handle)theirs.section, .flags = TENON_REGION_FROM_OS_HANDLE));
 
     process child = shm_spawn(store_soon, &name);
     process_send(child, 0);

@@ -70,7 +70,7 @@ tenon_status share(int device, tenon_pool *pool, void *stream) {
     for (auto &[key, group] : groups) {
         if (key.first == device && group.filter && group.filter(stream)) {
             uint64_t native = reinterpret_cast<uintptr_t>(stream), capture;
-            tenon_status status = tenon_pool_share_capture(pool, native, group.number, &capture);
+            tenon_status status = tenon_pool_group_capture(pool, native, group.number, &capture);
             if (status == TENON_OK) {
                 group.captures.insert(capture);
             }

@@ -3,15 +3,13 @@
  * of bytes with no pointers in it, so these calls work on any memory.
  *
  * To send one, write it into a channel's slot or a latest value's buffer, and commit it with a
- * layout that has TENON_LAYOUT_BUNDLE. To share one, write it into a region that was created with
- * TENON_REGION_BUNDLE. A reader that asks with the same flag is never given plain bytes.
+ * layout that has TENON_LAYOUT_BUNDLE. To share one, create a region with TENON_REGION_BUNDLE and
+ * TENON_REGION_UNPUBLISHED, write the bundle into it, and publish it. A reader that asks with the
+ * same flag is never given plain bytes. Read a latest value's bundle into a buffer that is aligned
+ * to TENON_BUNDLE_ALIGNMENT, so that the tensors are too.
  *
  * A reader need not trust the writer. Whatever the bytes hold, and even if they change during the
  * call, every tensor that it is given lies within them.
- *
- * Create such a region with TENON_REGION_UNPUBLISHED too, and publish it once it is written. To
- * read a latest value's bundle, give a buffer that is aligned to 64 bytes, so that the tensors
- * are.
  */
 
 /* Generated from src/capi/region/bundle.rs by `make headers`. Do not edit. */

@@ -198,11 +198,12 @@ TENON_API
 tenon_status tenon_pool_detach_stream(tenon_pool *pool, uint64_t cuda_stream);
 
 /**
- * Puts the capture that `cuda_stream` is in into `group`, which is any number, and gives its id.
- * The graphs of a group must never run at the same time. From now on, the capture reuses the device
- * memory that earlier members have allocated and freed. So a launch may overwrite any chunk that
- * another member allocated, even a live one. If such chunks were freed outside a capture, this
- * call waits for the work before those frees.
+ * Lets graphs that never run at the same time share their temporary memory. It adds the graph that
+ * `cuda_stream` is capturing to `group`, a number of your choice, and gives the capture's id.
+ *
+ * From now on, the capture reuses the device memory that earlier members have allocated and freed.
+ * So a launch may overwrite any chunk that another member allocated, even a live one. If such
+ * chunks were freed outside a capture, this call waits for the work before those frees.
  *
  * Ownership: the group's memory stays reserved until tenon_pool_drop_capture() has had all its
  * members. The stream is borrowed until tenon_pool_detach_stream().
@@ -211,7 +212,7 @@ tenon_status tenon_pool_detach_stream(tenon_pool *pool, uint64_t cuda_stream);
  * group; TENON_ERR_UNSUPPORTED as for tenon_pool_alloc_on_stream().
  */
 TENON_API
-tenon_status tenon_pool_share_capture(tenon_pool *pool,
+tenon_status tenon_pool_group_capture(tenon_pool *pool,
                                       uint64_t cuda_stream,
                                       uint64_t group,
                                       uint64_t *out_capture_id);

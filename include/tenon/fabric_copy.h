@@ -157,17 +157,6 @@ TENON_API
 tenon_status tenon_transfer_wait(tenon_transfer *transfer, uint64_t timeout_ns);
 
 /**
- * Sets `*out_running` to 1 if a release would now cancel the transfer, and to 0 if it has ended.
- * It never waits, and leaves the outcome for a query, a wait or the release to give.
- *
- * Ownership: nothing changes hands.
- * Threads: any.
- * Errors: TENON_ERR_INVALID_STATE in a forked child.
- */
-TENON_API
-tenon_status tenon_transfer_is_running(tenon_transfer *transfer, uint32_t *out_running);
-
-/**
  * Releases the handle. A transfer that has not ended is cancelled, and the call returns once local
  * memory is no longer touched. Any part of a cancelled write may have landed, or may yet land.
  *

@@ -103,19 +103,8 @@ tenon_status tenon_pool_walk(tenon_pool *pool, tenon_pool_walk_fn callback, void
 
 /**
  * Describes the pool at one instant, as JSON: its statistics, its tags, and every chunk and hole.
- * docs/formats.md has the format. `*out_count` is the text's size with its terminator. Calls on the
- * pool change that size, so be ready to try again with more room.
- *
- * Ownership: nothing changes hands.
- * Threads: any.
- * Errors: TENON_ERR_BUFFER_TOO_SMALL.
- */
-TENON_API
-tenon_status tenon_pool_dump(tenon_pool *pool, char *out_text, size_t capacity, size_t *out_count);
-
-/**
- * As tenon_pool_dump(), into the file at `path`, which is replaced whole or not at all. This needs
- * no memory for the text.
+ * It writes the file at `path`, which is replaced whole or not at all, and needs no memory for the
+ * text. docs/formats.md has the format.
  *
  * Ownership: nothing changes hands.
  * Threads: any.
@@ -124,7 +113,7 @@ tenon_status tenon_pool_dump(tenon_pool *pool, char *out_text, size_t capacity, 
  * TENON_ERR_PERMISSION_DENIED; TENON_ERR_OUT_OF_SPACE.
  */
 TENON_API
-tenon_status tenon_pool_dump_to_file(tenon_pool *pool, const char *path);
+tenon_status tenon_pool_dump(tenon_pool *pool, const char *path);
 
 #ifdef __cplusplus
 }

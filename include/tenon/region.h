@@ -108,7 +108,7 @@ typedef struct tenon_region tenon_region;
 #define TENON_REGION_NAMELESS (1u << 9)
 
 /** Open: open `os_handle`, in place of a name. */
-#define TENON_REGION_FROM_HANDLE (1u << 10)
+#define TENON_REGION_FROM_OS_HANDLE (1u << 10)
 
 /**
  * Create: mark the region as holding a bundle, which the creator then writes: see bundle.h. Its
@@ -153,7 +153,7 @@ typedef struct tenon_region_desc {
     uint32_t mode;
     /** Must be 0. */
     uint32_t reserved;
-    /** With TENON_REGION_FROM_HANDLE, the memory to open. Otherwise 0. */
+    /** With TENON_REGION_FROM_OS_HANDLE, the memory to open. Otherwise 0. */
     tenon_os_handle os_handle;
 } tenon_region_desc;
 
@@ -200,7 +200,7 @@ tenon_status tenon_region_open(const tenon_region_desc *desc,
                                tenon_region **out_region);
 
 /**
- * Makes a handle from which another process can open the region, with TENON_REGION_FROM_HANDLE.
+ * Makes a handle from which another process can open the region, with TENON_REGION_FROM_OS_HANDLE.
  * `flags` is 0 or TENON_REGION_READ_ONLY. On Android, a read-only export also makes every other
  * handle of the region read-only, though whoever already has it open for writing can go on. On
  * Linux, a receiver whom the region's mode lets write can regain that access from the system.

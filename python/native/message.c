@@ -123,6 +123,16 @@ static PyObject *close_message(Message *self, PyObject *Py_UNUSED(unused)) {
     return is_closed ? none() : NULL;
 }
 
+static PyObject *put_message_back(Message *self, PyObject *Py_UNUSED(unused)) {
+    if (!require_readable(self)) {
+        return NULL;
+    }
+    return_slot(self->receiver, self->slot);
+    let_go(self);
+    Py_CLEAR(self->receiver);
+    return none();
+}
+
 static PyObject *enter_block(Message *self, PyObject *Py_UNUSED(unused)) {
     if (self->slot) {
         self->slot->is_done = false;
@@ -168,6 +178,8 @@ bool add_message_type(PyObject *module) {
         {"close", METHOD(close_message), METH_NOARGS,
          "close($self, /)\n--\n\n"
          "Finishes the message, even after an exception, unless it has been delivered again."},
+        {"put_back", METHOD(put_message_back), METH_NOARGS,
+         "put_back($self, /)\n--\n\nGives the message back unfinished, so that it comes again."},
         {"__enter__", METHOD(enter_block), METH_NOARGS, "__enter__($self, /)\n--\n\n"},
         {"__exit__", METHOD(exit_block), METH_FASTCALL, "__exit__($self, /, *_exception)\n--\n\n"},
         {0},

@@ -10,7 +10,7 @@ from . import _abi, plan
 from ._dlpack import as_dlpack
 from ._names import parse_guid
 from ._native import Draft, Message
-from ._os_handles import close_handle
+from ._os_handles import close_os_handle
 from .channel import Channel, Consumer, LaneInfo, Producer
 from .completion import CompletionQueue, wait_any
 from .errors import (
@@ -69,7 +69,7 @@ __all__ = [
     "Transfer",
     "Value",
     "as_dlpack",
-    "close_handle",
+    "close_os_handle",
     "parse_guid",
     "plan",
     "remove",

@@ -117,7 +117,7 @@ TENON_REGION_READ_ONLY = 1 << 6
 TENON_REGION_RELAXED = 1 << 7
 TENON_REGION_ANY_OWNER = 1 << 8
 TENON_REGION_NAMELESS = 1 << 9
-TENON_REGION_FROM_HANDLE = 1 << 10
+TENON_REGION_FROM_OS_HANDLE = 1 << 10
 TENON_REGION_BUNDLE = 1 << 11
 
 class tenon_region_desc(Sized):
@@ -1099,7 +1099,6 @@ tenon_fabric_copy_batch = checked(
 )
 tenon_transfer_query = checked("tenon_transfer_query", c.c_void_p, c.POINTER(c.c_uint32))
 tenon_transfer_wait = checked("tenon_transfer_wait", c.c_void_p, c.c_uint64)
-tenon_transfer_is_running = checked("tenon_transfer_is_running", c.c_void_p, c.POINTER(c.c_uint32))
 tenon_transfer_release = checked("tenon_transfer_release", c.c_void_p)
 
 # tenon/fabric_signal.h
@@ -1184,6 +1183,7 @@ tenon_completion_queue_collect = checked(
 tenon_completion_queue_get_os_handle = checked(
     "tenon_completion_queue_get_os_handle",
     c.c_void_p,
+    c.c_uint32,
     c.POINTER(c.c_int64),
 )
 tenon_completion_queue_release = checked("tenon_completion_queue_release", c.c_void_p)
@@ -1513,11 +1513,4 @@ class tenon_live_chunk(c.Structure):
 
 tenon_pool_walk_fn = c.CFUNCTYPE(c.c_int32, c.c_void_p, c.POINTER(tenon_live_chunk))
 tenon_pool_walk = checked("tenon_pool_walk", c.c_void_p, tenon_pool_walk_fn, c.c_void_p)
-tenon_pool_dump = checked(
-    "tenon_pool_dump",
-    c.c_void_p,
-    c.c_char_p,
-    c.c_size_t,
-    c.POINTER(c.c_size_t),
-)
-tenon_pool_dump_to_file = checked("tenon_pool_dump_to_file", c.c_void_p, c.c_char_p)
+tenon_pool_dump = checked("tenon_pool_dump", c.c_void_p, c.c_char_p)

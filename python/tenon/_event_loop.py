@@ -2,12 +2,12 @@
 
 import asyncio
 
-from ._tag_queue import TagQueue
+from ._id_queue import IdQueue
 
 _watchers: dict[asyncio.AbstractEventLoop, "_Watcher"] = {}
 
 
-class _Watcher(TagQueue[asyncio.Future[None]]):
+class _Watcher(IdQueue[asyncio.Future[None]]):
     """Exists while some task of its loop waits for a transfer."""
 
     waiter_count = 0

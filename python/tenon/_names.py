@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from . import _abi
 from ._convert import text
 from ._handle import Handle
-from ._os_handles import close_handle
+from ._os_handles import close_os_handle
 from ._waiting import wait_in_steps
 from .errors import MismatchError
 
@@ -68,7 +68,11 @@ def find(name: Name, timeout: float | None, open_: Callable[[bytes | None, int],
 
 
 def create_or_open(
-    create: Callable[[], T], open_: Callable[..., T], mode: int, stated: dict[str, int]
+    create: Callable[[], T],
+    open_: Callable[..., T],
+    mode: int,
+    any_owner: bool,
+    stated: dict[str, int],
 ) -> T:
     """Creates a channel or a latest value, or opens one whose attributes are as `stated`."""
     deadline = time.monotonic() + _CREATION_SECONDS
@@ -79,10 +83,10 @@ def create_or_open(
             if time.monotonic() > deadline:
                 raise
         with suppress(FileNotFoundError, TimeoutError):
-            found = open_(timeout=0.01)
+            found = open_(timeout=0.01, any_owner=any_owner)
             with ExitStack() as on_failure:
                 on_failure.enter_context(found)
-                _require_as_stated(found, mode, stated)
+                _require_as_stated(found, 0o666 if any_owner else mode, stated)
                 on_failure.pop_all()
             return found
 
@@ -93,11 +97,11 @@ def _require_as_stated(found: Any, mode: int, stated: dict[str, int]) -> None:
         if actual != wanted:
             raise MismatchError(f"{found.name!r} exists with {key} {actual}, not {wanted}")
     if sys.platform == "linux":
-        handle = found.export_handle()
+        handle = found.export_os_handle()
         try:
             actual = os.fstat(handle).st_mode & 0o666
         finally:
-            close_handle(handle)
+            close_os_handle(handle)
         if actual & ~mode:
             cause = f"{found.name!r} exists with the mode {actual:#o}, which exceeds {mode:#o}"
             raise PermissionError(errno.EACCES, cause)
@@ -106,7 +110,7 @@ def _require_as_stated(found: Any, mode: int, stated: dict[str, int]) -> None:
 def for_pickle(name: str, owner: object) -> str:
     if not name:
         kind = type(owner).__name__
-        raise TypeError(f"this {kind} has no name to be pickled by: send its export_handle()")
+        raise TypeError(f"this {kind} has no name to be pickled by: send its export_os_handle()")
     return name
 
 

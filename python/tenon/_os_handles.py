@@ -23,11 +23,11 @@ def checked(handle: int) -> int:
     return unsigned(handle, "the handle", 63)
 
 
-def close_handle(handle: int) -> None:
-    """Closes what an `export_handle` gave, or a copy that another process sent."""
+def close_os_handle(os_handle: int) -> None:
+    """Closes what an `export_os_handle` gave, or a copy that another process sent."""
     if sys.platform == "win32":
         import _winapi
 
-        _winapi.CloseHandle(checked(handle))
+        _winapi.CloseHandle(checked(os_handle))
     else:
-        os.close(checked(handle))
+        os.close(checked(os_handle))

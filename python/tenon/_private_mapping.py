@@ -35,7 +35,7 @@ def map_privately(region: OwnedHandle, size: int, readonly: bool) -> NDArray[np.
         mapping.region = region
         address = _map(handle, size, mapping)
     finally:
-        _os_handles.close_handle(handle)
+        _os_handles.close_os_handle(handle)
     return None if address is None else view(address, size, mapping, readonly)
 
 

@@ -77,11 +77,13 @@ class Channel(LossReportingHandle):
         nameless: bool = False,
         max_message_size: int | None = None,
         exist_ok: bool = False,
+        any_owner: bool = False,
     ) -> Channel:
         """Creates a channel with a lane for each producer: `depth` slots of `slot_size` bytes.
 
         A larger message, of up to `max_message_size` bytes, takes memory only while in flight.
         A name in use raises FileExistsError, or with `exist_ok` is opened if it has these sizes.
+        Another user's, or one that is more open than `mode`, also needs `any_owner`.
         """
         if not lane_count or not depth:
             raise ValueError(
@@ -106,7 +108,7 @@ class Channel(LossReportingHandle):
             return create()
         sizes = {"slot_size": slot_size, "lane_count": lane_count, "depth": depth}
         sizes["max_message_size"] = max_message_size or slot_size
-        return _names.create_or_open(create, partial(cls.open, name), mode, sizes)
+        return _names.create_or_open(create, partial(cls.open, name), mode, any_owner, sizes)
 
     @classmethod
     def open(cls, name: Name, *, timeout: float | None = 0, any_owner: bool = False) -> Channel:
@@ -121,15 +123,15 @@ class Channel(LossReportingHandle):
         return cls(owned, any_owner)
 
     @classmethod
-    def from_handle(cls, handle: int, *, any_owner: bool = False) -> Channel:
+    def from_os_handle(cls, os_handle: int, *, any_owner: bool = False) -> Channel:
         """As `open`, from a file descriptor or a Windows HANDLE, which stays the caller's."""
         flags = _names.opening_flags(any_owner)
         owned = OwnedHandleWithStatus(_abi.tenon_channel_release)
-        _abi.tenon_channel_import(_os_handles.checked(handle), flags, ctypes.byref(owned))
+        _abi.tenon_channel_import(_os_handles.checked(os_handle), flags, ctypes.byref(owned))
         return cls(owned, any_owner)
 
-    def export_handle(self) -> int:
-        """Gives a handle for `from_handle`. It keeps the memory until `tenon.close_handle`."""
+    def export_os_handle(self) -> int:
+        """For `from_os_handle` in a peer. It keeps the memory until `tenon.close_os_handle`."""
         return _os_handles.export(_abi.tenon_channel_export, self._handle)
 
     def _info(self) -> _abi.tenon_channel_info:

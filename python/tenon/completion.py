@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from . import _abi
-from ._tag_queue import TagQueue
+from ._id_queue import IdQueue
 from ._waiting import wait_in_steps
 from .transfer import Transfer
 
@@ -19,7 +19,7 @@ def wait_any(transfers: Iterable[Transfer], timeout: float | None = None) -> Tra
     return listed[index.value]
 
 
-class CompletionQueue(TagQueue[Transfer]):
+class CompletionQueue(IdQueue[Transfer]):
     """Gives back each transfer that was added to it, once that has ended or been closed.
 
     select() and event loops can watch it, through fileno().

@@ -60,10 +60,12 @@ class Latest(CompiledHandle, AwaitableLatest):
         mode: int = 0o600,
         nameless: bool = False,
         exist_ok: bool = False,
+        any_owner: bool = False,
     ) -> Latest:
         """Creates a value of up to `capacity` bytes, with no version and no writer.
 
         A name in use raises FileExistsError, or with `exist_ok` is opened if it has this capacity.
+        Another user's, or one that is more open than `mode`, also needs `any_owner`.
         """
         desc = _abi.tenon_latest_desc(
             flags=_names.creation_flags(nameless, persistent, unlink_on_close, sparse, prefault),
@@ -79,7 +81,9 @@ class Latest(CompiledHandle, AwaitableLatest):
 
         if not exist_ok or name is None:
             return create()
-        return _names.create_or_open(create, partial(cls.open, name), mode, {"capacity": capacity})
+        return _names.create_or_open(
+            create, partial(cls.open, name), mode, any_owner, {"capacity": capacity}
+        )
 
     @classmethod
     def open(
@@ -101,15 +105,17 @@ class Latest(CompiledHandle, AwaitableLatest):
         return cls(owned, readonly, any_owner)
 
     @classmethod
-    def from_handle(cls, handle: int, *, readonly: bool = False, any_owner: bool = False) -> Latest:
+    def from_os_handle(
+        cls, os_handle: int, *, readonly: bool = False, any_owner: bool = False
+    ) -> Latest:
         """As `open`, from a file descriptor or a Windows HANDLE, which stays the caller's."""
         flags = _names.opening_flags(any_owner, readonly)
         owned = OwnedHandle(_abi.tenon_latest_release)
-        _abi.tenon_latest_import(_os_handles.checked(handle), flags, ctypes.byref(owned))
+        _abi.tenon_latest_import(_os_handles.checked(os_handle), flags, ctypes.byref(owned))
         return cls(owned, readonly, any_owner)
 
-    def export_handle(self, *, readonly: bool = False) -> int:
-        """Gives a handle for `from_handle`. It keeps the memory until `tenon.close_handle`."""
+    def export_os_handle(self, *, readonly: bool = False) -> int:
+        """For `from_os_handle` in a peer. It keeps the memory until `tenon.close_os_handle`."""
         return _os_handles.export(_abi.tenon_latest_export, self._handle, readonly)
 
     def _info(self) -> _abi.tenon_latest_info:

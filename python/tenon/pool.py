@@ -162,7 +162,7 @@ class Pool(Handle):
 
     def dump(self, path: str | os.PathLike[str]) -> None:
         """Writes every chunk and hole to a JSON file, which the command `tenon pool` reads."""
-        _abi.tenon_pool_dump_to_file(self._handle, text(os.fspath(path), "path"))
+        _abi.tenon_pool_dump(self._handle, text(os.fspath(path), "path"))
 
 
 def _source(

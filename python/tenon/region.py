@@ -226,9 +226,9 @@ class Region(Handle):
         return cls(owned, layout, relaxed, any_owner, prefault)
 
     @classmethod
-    def from_handle(
+    def from_os_handle(
         cls,
-        handle: int,
+        os_handle: int,
         shape: ShapeLike | None = None,
         dtype: DTypeLike | None = None,
         *,
@@ -239,18 +239,18 @@ class Region(Handle):
     ) -> Region:
         """As `open`, from a file descriptor or a Windows HANDLE, which stays the caller's."""
         if (shape is None) != (dtype is None):
-            with cls.from_handle(handle, readonly=True, any_owner=any_owner) as stored:
+            with cls.from_os_handle(os_handle, readonly=True, any_owner=any_owner) as stored:
                 shape, dtype = stored._complete(shape, dtype, relaxed)
         layout = None if shape is None or dtype is None else _layout(shape, dtype)
         flags = _names.opening_flags(any_owner, readonly, relaxed, prefault)
-        desc = _describe(layout, flags | _abi.TENON_REGION_FROM_HANDLE)
-        desc.os_handle = _os_handles.checked(handle)
+        desc = _describe(layout, flags | _abi.TENON_REGION_FROM_OS_HANDLE)
+        desc.os_handle = _os_handles.checked(os_handle)
         owned = OwnedHandle(_abi.tenon_region_release)
         _open(desc, layout, owned)
         return cls(owned, layout, relaxed, any_owner, prefault)
 
-    def export_handle(self, *, readonly: bool = False) -> int:
-        """Gives a handle for `from_handle`. It keeps the memory until `tenon.close_handle`."""
+    def export_os_handle(self, *, readonly: bool = False) -> int:
+        """For `from_os_handle` in a peer. It keeps the memory until `tenon.close_os_handle`."""
         return _os_handles.export(_abi.tenon_region_export, self._handle, readonly)
 
     def _complete(self, shape: ShapeLike | None, dtype: DTypeLike | None, relaxed: bool) -> _Layout:

@@ -23,6 +23,19 @@ def fail_with(_array: object, failure: type[BaseException] = RuntimeError) -> No
     raise failure
 
 
+def test_a_message_that_is_put_back_comes_again(channel: Channel) -> None:
+    with channel.consumer() as consumer, channel.producer() as producer:
+        producer.send(b"first")
+        producer.send(b"second")
+        with consumer.borrow() as message:
+            assert message.array.tobytes() == b"first"
+            message.put_back()
+        message.close()
+        with pytest.raises(ValueError, match="closed"):
+            message.put_back()
+        assert [consumer.receive(timeout=0).tobytes() for _ in range(2)] == [b"first", b"second"]
+
+
 def fail_while_reading(channel: Channel, failure: type[BaseException]) -> None:
     with channel.consumer() as consumer, consumer.borrow() as message:
         fail_with(message.array, failure)

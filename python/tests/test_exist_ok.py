@@ -67,3 +67,6 @@ def test_a_wider_mode_is_refused() -> None:
         with pytest.raises(PermissionError, match="0o644"):
             Latest.create(8, latest.name, exist_ok=True)
         Latest.create(8, latest.name, exist_ok=True, mode=0o664).close()
+        Latest.create(8, latest.name, exist_ok=True, any_owner=True).close()
+    with Channel.create(8, mode=0o644) as channel:
+        Channel.create(8, channel.name, exist_ok=True, any_owner=True).close()

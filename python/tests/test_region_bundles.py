@@ -48,9 +48,9 @@ def test_a_reader_may_be_read_only_or_come_by_a_handle() -> None:
         found = pickle.loads(pickle.dumps(Region.open(region.name, readonly=True))).bundle
         check(found)
         assert not found["mask"].flags.writeable
-    handle = Region.from_bundle(STATE, nameless=True).export_handle()
-    check(Region.from_handle(handle).bundle)
-    tenon.close_handle(handle)
+    handle = Region.from_bundle(STATE, nameless=True).export_os_handle()
+    check(Region.from_os_handle(handle).bundle)
+    tenon.close_os_handle(handle)
     assert Region.from_bundle({}).bundle == {}
 
 

@@ -160,7 +160,7 @@ def reserved(w: World) -> Arguments:
 
 
 # Those that need a CUDA device, for which the stand-in driver is loaded.
-CUDA_ONLY = ("_on_stream", "_detach_stream", "_share_capture", "_wrap_cuda", "_uuid")
+CUDA_ONLY = ("_on_stream", "_detach_stream", "_group_capture", "_wrap_cuda", "_uuid")
 
 fixed("set_log_callback", callback=succeed)
 fixed("list_handles", out_handles=Room(4), capacity=4)
@@ -196,8 +196,7 @@ given("pool_free_pointer", "pool_realloc_pointer")(
 following("pool_list_chunks", "pool", out_chunks=Room(4), capacity=4)
 following("pool_list_tags", "pool", needs="chunk", out_tags=Room(4), capacity=4)
 following("pool_walk", "pool", needs="chunk", callback=succeed)
-following("pool_dump", "pool", needs="chunk", out_text=Room(4096), capacity=4096)
-fixed("pool_dump_to_file", path=b"dump.json")
+fixed("pool_dump", path=b"dump.json")
 given("tag_get")(lambda _: {"name": b"weights"})
 for kind in "pool", "planner":
     following(f"{kind}_end_barrier", kind, f"{kind}_begin_barrier")
@@ -298,7 +297,7 @@ def _(w: World) -> Arguments:
     return {"pool": w.device_pool, "address": address} | stream(w)
 
 
-@given("pool_share_capture")
+@given("pool_group_capture")
 def _(w: World) -> Arguments:
     driver, arguments = c.CDLL("libcuda.so.1"), {"pool": w.device_pool} | stream(w)
     native, graph, relaxed = c.c_void_p(arguments["cuda_stream"]), c.c_void_p(), 2
@@ -332,13 +331,13 @@ given("fabric_fetch_add", "fabric_swap", "fabric_compare_swap", "fabric_wait")(
     lambda w: {"word": w.slice_address}
 )
 given("transfer_wait_any")(lambda w: {"transfers": [w.transfer], "count": 1})
-fixed("completion_queue_add", tag=7)
+fixed("completion_queue_add", id=7)
 
 
 @given("completion_queue_collect")
 def _(w: World) -> Arguments:
     w.do("completion_queue_add", w.completion_queue, w.transfer, 7)
-    return {"out_tags": Room(4), "capacity": 4}
+    return {"out_ids": Room(4), "capacity": 4}
 
 
 fixed("fabric_export", out_blob=Room(512), capacity=512)

@@ -26,9 +26,9 @@ UNBOUNDED = re.compile(
     r"(timeout_ns|time_limit_ns|seed|effort|limit|capture_id|device_id)$"
     r"|guid_format guid|desc\.guid|region_(wait|store) value|region_add amount"
     r"|plan_solve desc\.(capacity|buffers\.\d\.upper)|(fabric_contains|arena_trim) size"
-    r"|fabric_(fetch_add|swap|compare_swap|wait) (value|expected)|completion_queue_add tag"
+    r"|fabric_(fetch_add|swap|compare_swap|wait) (value|expected)|completion_queue_add id"
     r"|producer_create lane|desc\.dtype\.lanes|\.record_id$|wanted\.shape\.0"
-    r"|tensors\.0\.dtype\.lanes|share_capture group|(arena_create|plan_solve) desc\.max_block"
+    r"|tensors\.0\.dtype\.lanes|group_capture group|(arena_create|plan_solve) desc\.max_block"
 )
 # Addresses, and sizes in a plan, are never touched. They are wrong only where a sum overflows.
 ABSTRACT = re.compile(
@@ -48,7 +48,7 @@ GIVES_AWAY = {
     "tenon_image_import desc.flags": CONSTANTS["TENON_IMAGE_OWNED"],
 }
 # Capacities of outputs. A huge one is harmless, since only the bytes needed are written.
-ROOM = re.compile(r"(format|export|dump|list_\w+|latest_read(_as)?) capacity")
+ROOM = re.compile(r"(format|export|list_\w+|latest_read(_as)?) capacity")
 # Numbers that Tenon can only take on trust: the driver's handles, and the caller's addresses.
 TRUSTED = re.compile(r" (cuda_\w+|array|tensors\.0\.strides\.0)$")
 # Numbers that say how much of the caller's memory to touch, and so cannot be merely large.

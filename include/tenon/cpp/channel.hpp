@@ -193,12 +193,12 @@ class channel : public owner<channel, tenon_channel, tenon_channel_release> {
     }
 
     /// The handle stays the caller's.
-    static result<channel> from_handle(tenon_os_handle handle, std::uint32_t flags = 0) {
+    static result<channel> from_os_handle(tenon_os_handle handle, std::uint32_t flags = 0) {
         return detail::make<channel>(tenon_channel_import, handle, flags);
     }
 
-    /// A handle for another process's from_handle(). The caller must close it.
-    result<tenon_os_handle> export_handle(std::uint32_t flags = 0) const {
+    /// A handle for another process's from_os_handle(). The caller must close it.
+    result<tenon_os_handle> export_os_handle(std::uint32_t flags = 0) const {
         return detail::fetch<tenon_os_handle>(tenon_channel_export, get(), flags);
     }
 

@@ -1,5 +1,5 @@
 // One address space over many processes and hosts. See <tenon/fabric.h>, <tenon/slice.h>,
-// <tenon/exchange.h>, <tenon/collective.h>, <tenon/fabric_copy.h>, <tenon/completion.h> and
+// <tenon/exchange.h>, <tenon/collective.h>, <tenon/rejoin.h>, <tenon/fabric_copy.h> and
 // <tenon/fabric_signal.h>.
 
 #ifndef TENON_CPP_FABRIC_HPP
@@ -10,6 +10,7 @@
 
 #include <tenon/cpp/arguments.hpp>
 #include <tenon/cpp/owner.hpp>
+#include <tenon/cpp/transfer.hpp>
 
 namespace tenon {
 inline namespace TENON_CPP_MODE {
@@ -49,59 +50,6 @@ class [[nodiscard]] slice : public owner<slice, tenon_slice, tenon_slice_release
     }
 };
 
-/// A copy or a batch that runs while its caller goes on. close() cancels it if it has not ended.
-/// The destructor does too, and prints the cancellation or any unreported failure to standard
-/// error.
-class [[nodiscard]] transfer : public owner<transfer, tenon_transfer, tenon_transfer_release> {
-  public:
-    /// Whether the transfer has ended. If it has failed, this call reports that failure.
-    result<bool> query() const { return detail::fetch_bool(tenon_transfer_query, get()); }
-
-    expected<void> try_wait(timeout limit) const {
-        return detail::attempt(tenon_transfer_wait(get(), limit.nanoseconds()), [] {});
-    }
-
-    result<void> wait(timeout limit = forever) const { return detail::to_result(try_wait(limit)); }
-
-    /// Gives the index of a transfer that has ended. Empty ones are skipped.
-    static expected<std::size_t> try_wait_any(span<const transfer> transfers, timeout limit) {
-        std::vector<tenon_transfer *> handles;
-        handles.reserve(transfers.size());
-        for (const transfer &each : transfers)
-            handles.push_back(each.get());
-        return detail::try_fetch<std::size_t>(tenon_transfer_wait_any, handles.data(),
-                                              handles.size(), limit.nanoseconds());
-    }
-
-    static result<std::size_t> wait_any(span<const transfer> transfers, timeout limit = forever) {
-        return detail::to_result(try_wait_any(transfers, limit));
-    }
-};
-
-/// Collects a tag for each transfer that was added to it, as those transfers end.
-class [[nodiscard]] completion_queue
-    : public owner<completion_queue, tenon_completion_queue, tenon_completion_queue_release> {
-  public:
-    static result<completion_queue> create() {
-        return detail::make<completion_queue>(tenon_completion_queue_create);
-    }
-
-    result<void> add(ref<tenon_transfer> watched, std::uint64_t tag) const {
-        return detail::checked(tenon_completion_queue_add(get(), watched.get(), tag));
-    }
-
-    /// Gives how many of `tags` it has filled, which is 0 if none came in time.
-    result<std::size_t> collect(span<std::uint64_t> tags, timeout limit) const {
-        return detail::fetch<std::size_t>(tenon_completion_queue_collect, get(),
-                                          limit.nanoseconds(), tags.data(), tags.size());
-    }
-
-    /// It stays the queue's.
-    result<tenon_os_handle> os_handle() const {
-        return detail::fetch<tenon_os_handle>(tenon_completion_queue_get_os_handle, get());
-    }
-};
-
 /// What a copy does to a word once its data has landed.
 struct copy_signal {
     std::uint64_t *word = nullptr;
@@ -126,6 +74,12 @@ struct copy_options {
 struct watched_rank {
     std::uint32_t rank = 0;
     std::uint64_t incarnation = 0;
+};
+
+/// The options of an admission, as in tenon_admit_desc.
+struct admit_options {
+    std::optional<timeout> limit{};
+    std::uint32_t flags = 0;
 };
 
 /// How the ranks meet for a collective call.
@@ -235,6 +189,53 @@ class fabric : public owner<fabric, tenon_fabric, tenon_fabric_release> {
         return detail::checked(tenon_fabric_cancel_collective(get()));
     }
 
+    result<std::uint64_t> incarnation(std::uint32_t rank) const {
+        return detail::fetch<std::uint64_t>(tenon_fabric_get_incarnation, get(), rank);
+    }
+
+    result<void> announce(zstring directory, std::uint32_t flags = 0) const {
+        return detail::checked(tenon_fabric_announce(get(), directory.c_str(), flags));
+    }
+
+    result<std::vector<std::byte>> export_announcement() const {
+        std::vector<std::byte> message(TENON_SLICE_BLOB_SIZE);
+        tenon_status status;
+        // Another thread may allocate a slice between two calls.
+        do {
+            std::size_t size = 0;
+            status = tenon_fabric_export_announcement(get(), message.data(), message.size(), &size);
+            message.resize(size);
+        } while (status == TENON_ERR_BUFFER_TOO_SMALL);
+        return detail::then(status, [&] { return std::move(message); });
+    }
+
+    /// Admits the rank that made `announcement`.
+    result<void> admit(const_bytes announcement, const admit_options &how = {}) const {
+        tenon_admit_desc desc{};
+        desc.announcement = announcement.data();
+        desc.announcement_size = announcement.size();
+        return admit_as(desc, how);
+    }
+
+    /// Admits these ranks from a directory.
+    result<void> admit_ranks(zstring directory, span<const std::uint32_t> ranks,
+                             const admit_options &how = {}) const {
+        // An empty span may hold a null pointer, which would mean every rank.
+        const std::uint32_t none = 0;
+        tenon_admit_desc desc{};
+        desc.directory = directory.c_str();
+        desc.ranks = ranks.size() > 0 ? ranks.data() : &none;
+        desc.rank_count = ranks.size();
+        return admit_as(desc, how);
+    }
+
+    /// Admits every other rank from a directory.
+    result<void> admit_all(zstring directory, const admit_options &how = {}) const {
+        tenon_admit_desc desc{};
+        desc.directory = directory.c_str();
+        return admit_as(desc, how);
+    }
+
     result<fabric_blob> export_blob() const {
         return detail::export_blob<fabric_blob>(tenon_fabric_export, get());
     }
@@ -313,7 +314,7 @@ class fabric : public owner<fabric, tenon_fabric, tenon_fabric_release> {
     }
 
     expected<std::uint64_t> try_wait(const std::uint64_t *word, tenon_comparison comparison,
-                                     std::uint64_t value, timeout limit,
+                                     std::uint64_t value, timeout limit = no_wait,
                                      std::optional<watched_rank> watched = {}) const {
         tenon_fabric_wait_desc desc{};
         if (watched) {
@@ -326,12 +327,18 @@ class fabric : public owner<fabric, tenon_fabric, tenon_fabric_release> {
     }
 
     result<std::uint64_t> wait(const std::uint64_t *word, tenon_comparison comparison,
-                               std::uint64_t value, timeout limit,
+                               std::uint64_t value, timeout limit = forever,
                                std::optional<watched_rank> watched = {}) const {
         return detail::to_result(try_wait(word, comparison, value, limit, watched));
     }
 
   private:
+    result<void> admit_as(tenon_admit_desc desc, const admit_options &how) const {
+        desc.flags = how.flags;
+        desc.timeout_ns = detail::timeout_field(how.limit);
+        return detail::checked(tenon_fabric_admit(get(), detail::sized(desc)));
+    }
+
     static tenon_copy_desc describe(const copy_options &how) noexcept {
         tenon_copy_desc desc{};
         desc.timeout_ns = detail::timeout_field(how.limit);

@@ -54,12 +54,12 @@ class latest : public owner<latest, tenon_latest, tenon_latest_release> {
     }
 
     /// The handle stays the caller's.
-    static result<latest> from_handle(tenon_os_handle handle, std::uint32_t flags = 0) {
+    static result<latest> from_os_handle(tenon_os_handle handle, std::uint32_t flags = 0) {
         return detail::make<latest>(tenon_latest_import, handle, flags);
     }
 
-    /// A handle for another process's from_handle(). The caller must close it.
-    result<tenon_os_handle> export_handle(std::uint32_t flags = 0) const {
+    /// A handle for another process's from_os_handle(). The caller must close it.
+    result<tenon_os_handle> export_os_handle(std::uint32_t flags = 0) const {
         return detail::fetch<tenon_os_handle>(tenon_latest_export, get(), flags);
     }
 

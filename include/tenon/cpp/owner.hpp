@@ -14,9 +14,9 @@ inline namespace TENON_CPP_MODE {
 namespace detail {
 
 inline void release_transfer_and_warn(tenon_transfer *transfer) noexcept {
-    std::uint32_t is_running = 0;
-    if (transfer && tenon_transfer_is_running(transfer, &is_running) != TENON_OK)
-        is_running = 0;
+    std::size_t index = 0;
+    const bool is_running =
+        transfer && tenon_transfer_wait_any(&transfer, 1, 0, &index) == TENON_ERR_TIMEOUT;
     if (tenon_transfer_release(transfer) != TENON_OK)
         std::fprintf(stderr, "tenon: %s\n", tenon_last_error_message());
     else if (is_running)

@@ -1,13 +1,20 @@
-// Pools, in call order and in stream order. See <tenon/pool.h>, <tenon/device_pool.h> and
-// <tenon/pool_sleep.h>.
+// Pools, in call order and in stream order. See <tenon/pool.h>, <tenon/pool_usage.h>,
+// <tenon/device_pool.h> and <tenon/pool_sleep.h>.
 
 #ifndef TENON_CPP_POOL_HPP
 #define TENON_CPP_POOL_HPP
+
+#include <exception>
 
 #include <tenon/cpp/source.hpp>
 
 namespace tenon {
 inline namespace TENON_CPP_MODE {
+
+/// The bits to OR into an allocation's flags.
+inline result<std::uint32_t> tag(zstring name) {
+    return detail::fetch<std::uint32_t>(tenon_tag_get, name.c_str());
+}
 
 /// An allocator that places each chunk when it is requested.
 class pool : public owner<pool, tenon_pool, tenon_pool_release> {
@@ -98,6 +105,44 @@ class pool : public owner<pool, tenon_pool, tenon_pool_release> {
         return detail::list<chunk>(tenon_pool_list_chunks, get());
     }
 
+    result<std::vector<tenon_tag_stats>> list_tags() const {
+        return detail::list<tenon_tag_stats>(tenon_pool_list_tags, get());
+    }
+
+    /// Calls `visit(const tenon_live_chunk &)`, which returns nothing, or true to stop. An
+    /// exception that leaves it stops the walk, and reaches the caller.
+    template <class Visit> result<void> walk(Visit visit) const {
+        std::exception_ptr thrown;
+        auto step = [&](const tenon_live_chunk &live) noexcept -> bool {
+#ifdef __cpp_exceptions
+            try {
+#endif
+                if constexpr (std::is_void_v<decltype(visit(live))>) {
+                    visit(live);
+                    return false;
+                } else {
+                    return visit(live);
+                }
+#ifdef __cpp_exceptions
+            } catch (...) {
+                thrown = std::current_exception();
+                return true;
+            }
+#endif
+        };
+        const auto call = [](void *self, const tenon_live_chunk *live) noexcept -> std::int32_t {
+            return (*static_cast<decltype(step) *>(self))(*live);
+        };
+        const tenon_status status = tenon_pool_walk(get(), call, &step);
+        if (thrown)
+            std::rethrow_exception(thrown);
+        return detail::checked(status);
+    }
+
+    result<void> dump(zstring path) const {
+        return detail::checked(tenon_pool_dump(get(), path.c_str()));
+    }
+
     result<chunk> find_chunk(std::uint64_t base, std::uint64_t offset) const {
         return detail::fetch<chunk>(tenon_pool_find_chunk, get(), base, offset);
     }
@@ -141,9 +186,9 @@ class pool : public owner<pool, tenon_pool, tenon_pool_release> {
         return detail::checked(tenon_pool_detach_stream(get(), cuda_stream));
     }
 
-    [[nodiscard]] result<std::uint64_t> share_capture(std::uint64_t cuda_stream,
+    [[nodiscard]] result<std::uint64_t> group_capture(std::uint64_t cuda_stream,
                                                       std::uint64_t group) const {
-        return detail::fetch<std::uint64_t>(tenon_pool_share_capture, get(), cuda_stream, group);
+        return detail::fetch<std::uint64_t>(tenon_pool_group_capture, get(), cuda_stream, group);
     }
 
     result<void> drop_capture(std::uint64_t capture_id) const {

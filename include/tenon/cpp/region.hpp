@@ -104,9 +104,9 @@ class region : public owner<region, tenon_region, tenon_region_release> {
     }
 
     /// Opens the array behind a handle, whatever its type and shape. The handle stays the caller's.
-    static result<region> from_handle(tenon_os_handle handle, std::uint32_t flags = 0) {
+    static result<region> from_os_handle(tenon_os_handle handle, std::uint32_t flags = 0) {
         tenon_region_desc desc{};
-        desc.flags = flags | TENON_REGION_FROM_HANDLE;
+        desc.flags = flags | TENON_REGION_FROM_OS_HANDLE;
         desc.os_handle = handle;
         return open(desc);
     }
@@ -114,10 +114,10 @@ class region : public owner<region, tenon_region, tenon_region_release> {
     /// The same for an array that must have this type and shape. Foreign memory is viewed as having
     /// them.
     template <class T>
-    static result<region> from_handle(tenon_os_handle handle, span<const std::uint64_t> shape,
-                                      std::uint32_t flags = 0) {
+    static result<region> from_os_handle(tenon_os_handle handle, span<const std::uint64_t> shape,
+                                         std::uint32_t flags = 0) {
         tenon_region_desc desc =
-            detail::describe_array<T>(nullptr, shape, flags | TENON_REGION_FROM_HANDLE);
+            detail::describe_array<T>(nullptr, shape, flags | TENON_REGION_FROM_OS_HANDLE);
         desc.os_handle = handle;
         return open(desc);
     }
@@ -131,8 +131,8 @@ class region : public owner<region, tenon_region, tenon_region_release> {
 
     result<void> publish() const { return detail::checked(tenon_region_publish(get())); }
 
-    /// A handle for another process's from_handle(). The caller must close it.
-    result<tenon_os_handle> export_handle(std::uint32_t flags = 0) const {
+    /// A handle for another process's from_os_handle(). The caller must close it.
+    result<tenon_os_handle> export_os_handle(std::uint32_t flags = 0) const {
         return detail::fetch<tenon_os_handle>(tenon_region_export, get(), flags);
     }
 

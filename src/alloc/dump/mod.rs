@@ -29,18 +29,6 @@ impl<'a> PoolDump<'a> {
         Ok(Self { label: pool.label(), base_kind, usage: pool.usage()? })
     }
 
-    pub fn to_terminated_text(&self) -> Result<Vec<u8>> {
-        let mut text = Vec::new();
-        let mut append = |bytes: &[u8]| {
-            text.try_reserve(bytes.len())?;
-            text.extend_from_slice(bytes);
-            Ok(())
-        };
-        write_in_pieces(|out| self.write(out), &mut append)?;
-        append(&[0])?;
-        Ok(text)
-    }
-
     /// Writes a draft beside `path` and renames it, so that a failure keeps an earlier dump.
     pub fn save(&self, path: &Path) -> Result<()> {
         let is_special = path.symlink_metadata().is_ok_and(|found| !found.is_file());

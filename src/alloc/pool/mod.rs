@@ -524,7 +524,7 @@ impl Pool {
     }
 
     /// Puts the capture that a stream is in into a group, and returns its id.
-    pub fn share_capture(&self, timeline: &dyn Timeline, group: u64) -> Result<u64> {
+    pub fn group_capture(&self, timeline: &dyn Timeline, group: u64) -> Result<u64> {
         let capture = timeline.capture()?;
         let capture = capture.ok_or_else(|| error!(InvalidState, "the stream is not capturing"))?;
         if self.lock.with(|state| state.streams.add_to_group(capture, group))? {

@@ -143,31 +143,8 @@ pub unsafe extern "C" fn tenon_pool_walk(
 }
 
 /// Describes the pool at one instant, as JSON: its statistics, its tags, and every chunk and hole.
-/// docs/formats.md has the format. `*out_count` is the text's size with its terminator. Calls on the
-/// pool change that size, so be ready to try again with more room.
-///
-/// Ownership: nothing changes hands.
-/// Threads: any.
-/// Errors: TENON_ERR_BUFFER_TOO_SMALL.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn tenon_pool_dump(
-    pool: *mut tenon_pool,
-    out_text: *mut c_char,
-    capacity: usize,
-    out_count: *mut usize,
-) -> tenon_status {
-    boundary(|| {
-        handles::with(pool, |pool| {
-            // SAFETY: the pointers are NULL or valid.
-            let out = unsafe { OutArray::new(out_text, capacity, out_count, "out_text") }?;
-            let text = PoolDump::of(pool)?.to_terminated_text()?;
-            out.write(text.into_iter().map(|byte| byte as c_char))
-        })
-    })
-}
-
-/// As tenon_pool_dump(), into the file at `path`, which is replaced whole or not at all. This needs
-/// no memory for the text.
+/// It writes the file at `path`, which is replaced whole or not at all, and needs no memory for the
+/// text. docs/formats.md has the format.
 ///
 /// Ownership: nothing changes hands.
 /// Threads: any.
@@ -175,7 +152,7 @@ pub unsafe extern "C" fn tenon_pool_dump(
 /// a regular file; TENON_ERR_NOT_FOUND if its directory does not exist;
 /// TENON_ERR_PERMISSION_DENIED; TENON_ERR_OUT_OF_SPACE.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn tenon_pool_dump_to_file(
+pub unsafe extern "C" fn tenon_pool_dump(
     pool: *mut tenon_pool,
     path: *const c_char,
 ) -> tenon_status {

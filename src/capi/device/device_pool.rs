@@ -315,11 +315,12 @@ pub extern "C" fn tenon_pool_detach_stream(
     boundary(|| handles::with(pool, |pool| pool.detach(name)))
 }
 
-/// Puts the capture that `cuda_stream` is in into `group`, which is any number, and gives its id.
-/// The graphs of a group must never run at the same time. From now on, the capture reuses the device
-/// memory that earlier members have allocated and freed. So a launch may overwrite any chunk that
-/// another member allocated, even a live one. If such chunks were freed outside a capture, this
-/// call waits for the work before those frees.
+/// Lets graphs that never run at the same time share their temporary memory. It adds the graph that
+/// `cuda_stream` is capturing to `group`, a number of your choice, and gives the capture's id.
+///
+/// From now on, the capture reuses the device memory that earlier members have allocated and freed.
+/// So a launch may overwrite any chunk that another member allocated, even a live one. If such
+/// chunks were freed outside a capture, this call waits for the work before those frees.
 ///
 /// Ownership: the group's memory stays reserved until tenon_pool_drop_capture() has had all its
 /// members. The stream is borrowed until tenon_pool_detach_stream().
@@ -327,7 +328,7 @@ pub extern "C" fn tenon_pool_detach_stream(
 /// Errors: TENON_ERR_INVALID_STATE if the stream is not capturing, or its capture is in another
 /// group; TENON_ERR_UNSUPPORTED as for tenon_pool_alloc_on_stream().
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn tenon_pool_share_capture(
+pub unsafe extern "C" fn tenon_pool_group_capture(
     pool: *mut tenon_pool,
     cuda_stream: u64,
     group: u64,
@@ -337,7 +338,7 @@ pub unsafe extern "C" fn tenon_pool_share_capture(
         handles::with(pool, |pool| {
             // SAFETY: the pointer is NULL or valid.
             let out = unsafe { Out::new(out_capture_id, "out_capture_id") }?;
-            out.write(pool.share_capture(&*pool.native_timeline(canonical(cuda_stream))?, group)?);
+            out.write(pool.group_capture(&*pool.native_timeline(canonical(cuda_stream))?, group)?);
             Ok(())
         })
     })

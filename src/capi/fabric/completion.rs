@@ -6,13 +6,13 @@
 use super::base::{tenon_os_handle, tenon_status};
 use super::fabric_copy::{find_transfer, tenon_transfer};
 use super::support::handles::{self, Kind};
-use super::support::{Handle, Object, Out, boundary, read_array, write_array};
+use super::support::{Handle, Object, Out, boundary, check_flags, read_array, write_array};
 use crate::deadline::Deadline;
 use crate::error::Result;
 use crate::fabric::copy::{CompletionQueue, wait_for_any};
 use crate::fallible;
 
-/// Collects a tag for each transfer that was added to it, as those transfers end.
+/// Collects an id for each transfer that was added to it, as those transfers end.
 pub struct tenon_completion_queue;
 
 // SAFETY: no other type has this kind.
@@ -30,6 +30,8 @@ impl Object for CompletionQueue {
 /// Waits for at most `timeout_ns` until one of `count` transfers has ended, and gives its index.
 /// NULL entries are skipped, so clear each entry that you have dealt with. At least one must not be
 /// NULL. A call takes time in proportion to `count`; a completion queue's calls do not.
+///
+/// With one transfer and a timeout of 0, it says whether a release would cancel that transfer.
 ///
 /// Ownership: nothing changes hands.
 /// Threads: any.
@@ -81,7 +83,7 @@ pub unsafe extern "C" fn tenon_completion_queue_create(
     })
 }
 
-/// Has `tag`, which is any number, queued once when the transfer ends, or now if it has ended. A
+/// Queues `id`, which is a number of your choice, when the transfer ends, or now if it has ended. A
 /// release that cancels the transfer ends it too.
 ///
 /// Ownership: the caller still releases the transfer.
@@ -91,42 +93,42 @@ pub unsafe extern "C" fn tenon_completion_queue_create(
 pub extern "C" fn tenon_completion_queue_add(
     queue: *mut tenon_completion_queue,
     transfer: *mut tenon_transfer,
-    tag: u64,
+    id: u64,
 ) -> tenon_status {
-    boundary(|| handles::get(queue)?.add(find_transfer(transfer)?.as_deref(), tag))
+    boundary(|| handles::get(queue)?.add(find_transfer(transfer)?.as_deref(), id))
 }
 
-/// Waits for at most `timeout_ns` until the queue has a tag, and takes up to `capacity` of them,
+/// Waits for at most `timeout_ns` until the queue has an id, and takes up to `capacity` of them,
 /// oldest first. If none comes in time, the call succeeds and `*out_count` is 0.
 ///
 /// Ownership: nothing changes hands.
-/// Threads: any. Each tag goes to one caller.
+/// Threads: any. Each id goes to one caller.
 /// Errors: TENON_ERR_INVALID_STATE in a forked child.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tenon_completion_queue_collect(
     queue: *mut tenon_completion_queue,
     timeout_ns: u64,
-    out_tags: *mut u64,
+    out_ids: *mut u64,
     capacity: usize,
     out_count: *mut usize,
 ) -> tenon_status {
     boundary(|| {
         let queue = handles::get(queue)?;
         ensure!(capacity > 0, InvalidArgument, "capacity is 0");
-        // SAFETY: the pointers are NULL or valid, and the array has room for `capacity` tags.
-        let (out, tags) = unsafe {
-            (Out::new(out_count, "out_count")?, write_array(out_tags, capacity, "out_tags")?)
+        // SAFETY: the pointers are NULL or valid, and the array has room for `capacity` ids.
+        let (out, ids) = unsafe {
+            (Out::new(out_count, "out_count")?, write_array(out_ids, capacity, "out_ids")?)
         };
-        out.write(queue.collect(capacity, Deadline::after_ns(timeout_ns), |index, tag| {
-            _ = tags[index].write(tag)
+        out.write(queue.collect(capacity, Deadline::after_ns(timeout_ns), |index, id| {
+            _ = ids[index].write(id)
         })?);
         Ok(())
     })
 }
 
 /// Gives a descriptor for poll(), epoll or an event loop, which is readable while the queue has
-/// tags. Do not read it: tenon_completion_queue_collect() does. Until this is called, the queue has
-/// no descriptor and makes no system call for one.
+/// ids. Do not read it: tenon_completion_queue_collect() does. Until this is called, the queue has
+/// no descriptor and makes no system call for one. `flags` must be 0.
 ///
 /// Ownership: it stays the queue's, whose release closes it. Do not close it.
 /// Threads: any.
@@ -134,10 +136,12 @@ pub unsafe extern "C" fn tenon_completion_queue_collect(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tenon_completion_queue_get_os_handle(
     queue: *mut tenon_completion_queue,
+    flags: u32,
     out_os_handle: *mut tenon_os_handle,
 ) -> tenon_status {
     boundary(|| {
         let queue = handles::get(queue)?;
+        check_flags(flags, 0, "flags")?;
         // SAFETY: the pointer is NULL or valid.
         unsafe { Out::new(out_os_handle, "out_os_handle") }?.write(queue.os_handle()?.into());
         Ok(())

@@ -301,26 +301,6 @@ pub extern "C" fn tenon_transfer_wait(
     })
 }
 
-/// Sets `*out_running` to 1 if a release would now cancel the transfer, and to 0 if it has ended.
-/// It never waits, and leaves the outcome for a query, a wait or the release to give.
-///
-/// Ownership: nothing changes hands.
-/// Threads: any.
-/// Errors: TENON_ERR_INVALID_STATE in a forked child.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn tenon_transfer_is_running(
-    transfer: *mut tenon_transfer,
-    out_running: *mut u32,
-) -> tenon_status {
-    boundary(|| {
-        let transfer = find_transfer(transfer)?;
-        // SAFETY: the pointer is NULL or valid.
-        let out = unsafe { Out::new(out_running, "out_running") }?;
-        out.write(transfer.map_or(Ok(false), |it| it.is_running())?.into());
-        Ok(())
-    })
-}
-
 /// Releases the handle. A transfer that has not ended is cancelled, and the call returns once local
 /// memory is no longer touched. Any part of a cancelled write may have landed, or may yet land.
 ///

@@ -104,7 +104,7 @@ pub const TENON_REGION_ANY_OWNER: u32 = 1u32 << 8;
 /// On macOS it has a hidden name, which its `mode` guards.
 pub const TENON_REGION_NAMELESS: u32 = 1u32 << 9;
 /// Open: open `os_handle`, in place of a name.
-pub const TENON_REGION_FROM_HANDLE: u32 = 1u32 << 10;
+pub const TENON_REGION_FROM_OS_HANDLE: u32 = 1u32 << 10;
 /// Create: mark the region as holding a bundle, which the creator then writes: see bundle.h. Its
 /// type must be uint8, and its rank 1. Open: any other region is TENON_ERR_MISMATCH. Without this
 /// flag, an open sees a bundle as bytes.
@@ -119,7 +119,7 @@ const OPEN_FLAGS: u32 = TENON_REGION_PREFAULT
     | TENON_REGION_READ_ONLY
     | TENON_REGION_RELAXED
     | TENON_REGION_ANY_OWNER
-    | TENON_REGION_FROM_HANDLE
+    | TENON_REGION_FROM_OS_HANDLE
     | TENON_REGION_BUNDLE;
 
 /// Checks the options that every kind of region is created with.
@@ -166,7 +166,7 @@ pub struct tenon_region_desc {
     pub mode: u32,
     /// Must be 0.
     pub reserved: u32,
-    /// With TENON_REGION_FROM_HANDLE, the memory to open. Otherwise 0.
+    /// With TENON_REGION_FROM_OS_HANDLE, the memory to open. Otherwise 0.
     pub os_handle: tenon_os_handle,
 }
 
@@ -182,9 +182,9 @@ unsafe impl Extensible for tenon_region_desc {
 unsafe fn read_name_and_layout(desc: &tenon_region_desc) -> Result<(Option<Name>, Option<Layout>)> {
     check_flags(desc.reserved, 0, "desc->reserved")?;
     ensure!(
-        desc.os_handle == 0 || desc.flags & TENON_REGION_FROM_HANDLE != 0,
+        desc.os_handle == 0 || desc.flags & TENON_REGION_FROM_OS_HANDLE != 0,
         InvalidArgument,
-        "desc->os_handle is set, but desc->flags lacks TENON_REGION_FROM_HANDLE"
+        "desc->os_handle is set, but desc->flags lacks TENON_REGION_FROM_OS_HANDLE"
     );
     // SAFETY: the name is NULL or a string.
     let name = unsafe { read_desc_name(desc.name) }?;
@@ -353,7 +353,7 @@ pub unsafe extern "C" fn tenon_region_open(
         let (name, layout) = unsafe { read_name_and_layout(&desc) }?;
         let role = read_role(desc.flags, layout)?;
         let region = match (name, layout) {
-            (name, layout) if desc.flags & TENON_REGION_FROM_HANDLE != 0 => {
+            (name, layout) if desc.flags & TENON_REGION_FROM_OS_HANDLE != 0 => {
                 ensure!(name.is_none(), InvalidArgument, "a handle takes no name or GUID");
                 let handle = OsHandle::copy_of(desc.os_handle)?;
                 Region::import(role, handle, open_options(desc.flags, layout))?
@@ -369,7 +369,7 @@ pub unsafe extern "C" fn tenon_region_open(
     })
 }
 
-/// Makes a handle from which another process can open the region, with TENON_REGION_FROM_HANDLE.
+/// Makes a handle from which another process can open the region, with TENON_REGION_FROM_OS_HANDLE.
 /// `flags` is 0 or TENON_REGION_READ_ONLY. On Android, a read-only export also makes every other
 /// handle of the region read-only, though whoever already has it open for writing can go on. On
 /// Linux, a receiver whom the region's mode lets write can regain that access from the system.

@@ -27,21 +27,21 @@ pub struct CompletionQueue {
 pub struct Mailbox {
     state: Mutex<MailboxState>,
     /// For the engine's test, which must take no lock.
-    has_tags: AtomicBool,
+    has_ids: AtomicBool,
     delivered: Condvar,
 }
 
 #[derive(Default)]
 struct MailboxState {
-    /// It has room for the expected tags too, so that a delivery cannot fail.
-    tags: VecDeque<u64>,
+    /// It has room for the expected ids too, so that a delivery cannot fail.
+    ids: VecDeque<u64>,
     expected: usize,
     sleepers: usize,
     /// The engine of the latest transfer that had one, which a waiter drives.
     engine: Option<Weak<dyn CopyEngine>>,
     /// The engine that a waiter is driving now. Other waiters sleep.
     driven: Option<Arc<dyn CopyEngine>>,
-    /// It is readable while there are tags. Only a caller who asks for it has one.
+    /// It is readable while there are ids. Only a caller who asks for it has one.
     readable: Option<EventFd>,
 }
 
@@ -50,11 +50,11 @@ impl Mailbox {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn deliver(&self, tag: u64) {
+    pub fn deliver(&self, id: u64) {
         let mut state = self.lock();
         state.expected -= 1;
-        state.tags.push_back(tag);
-        if !self.has_tags.swap(true, Ordering::AcqRel) {
+        state.ids.push_back(id);
+        if !self.has_ids.swap(true, Ordering::AcqRel) {
             state.readable.iter().for_each(EventFd::wake);
             self.wake_waiters(&state);
         }
@@ -80,22 +80,22 @@ impl CompletionQueue {
         self.owner.check().map(|()| self.mailbox.lock())
     }
 
-    /// Queues `tag` when the transfer ends. `None` stands for one that ended in its call.
-    pub fn add(&self, transfer: Option<&Transfer>, tag: u64) -> Result<()> {
+    /// Queues `id` when the transfer ends. `None` stands for one that ended in its call.
+    pub fn add(&self, transfer: Option<&Transfer>, id: u64) -> Result<()> {
         let job = transfer.map(Transfer::job).transpose()?;
         let mut state = self.lock()?;
         let room = state.expected + 1;
-        state.tags.try_reserve(room)?;
+        state.ids.try_reserve(room)?;
         state.expected += 1;
         if let Some(engine) = transfer.and_then(|transfer| transfer.engine.as_ref()) {
             state.engine = Some(Arc::downgrade(engine));
         }
         drop(state);
         let Some(job) = job else {
-            self.mailbox.deliver(tag);
+            self.mailbox.deliver(id);
             return Ok(());
         };
-        job.add_listener(&self.mailbox, tag).inspect_err(|_| self.mailbox.lock().expected -= 1)
+        job.add_listener(&self.mailbox, id).inspect_err(|_| self.mailbox.lock().expected -= 1)
     }
 
     pub fn os_handle(&self) -> Result<RawOsHandle> {
@@ -105,13 +105,13 @@ impl CompletionQueue {
         }
         let readable =
             EventFd::new().map_err(|cause| Error::os(cause, "make the queue's handle"))?;
-        if !state.tags.is_empty() {
+        if !state.ids.is_empty() {
             readable.wake();
         }
         Ok(state.readable.insert(readable).raw())
     }
 
-    /// Waits for a tag, and gives `take` up to `most`, each with its position. Gives their number,
+    /// Waits for an id, and gives `take` up to `most`, each with its position. Gives their number,
     /// which is 0 at the deadline.
     pub fn collect(
         &self,
@@ -122,7 +122,7 @@ impl CompletionQueue {
         let (mailbox, limit) =
             (&*self.mailbox, WaitLimit { deadline, stop: self.released.clone() });
         let (mut state, mut is_over) = (self.lock()?, false);
-        while state.tags.is_empty() {
+        while state.ids.is_empty() {
             limit.check_not_stopped()?;
             if is_over {
                 return Ok(0);
@@ -137,7 +137,7 @@ impl CompletionQueue {
                 match is_over {
                     true => engine.poll(),
                     false => drop(
-                        engine.drive_until(&|| mailbox.has_tags.load(Ordering::Acquire), &limit),
+                        engine.drive_until(&|| mailbox.has_ids.load(Ordering::Acquire), &limit),
                     ),
                 }
                 mailbox.lock().driven = None;
@@ -151,10 +151,10 @@ impl CompletionQueue {
                 state.sleepers -= 1;
             }
         }
-        let count = most.min(state.tags.len());
-        state.tags.drain(..count).enumerate().for_each(|(index, tag)| take(index, tag));
-        if state.tags.is_empty() {
-            mailbox.has_tags.store(false, Ordering::Release);
+        let count = most.min(state.ids.len());
+        state.ids.drain(..count).enumerate().for_each(|(index, id)| take(index, id));
+        if state.ids.is_empty() {
+            mailbox.has_ids.store(false, Ordering::Release);
             state.readable.iter().for_each(EventFd::reset);
         }
         Ok(count)
@@ -173,7 +173,7 @@ impl CompletionQueue {
 impl Drop for CompletionQueue {
     fn drop(&mut self) {
         if !self.owner.is_current() {
-            // At the fork, a thread of the parent may have been delivering a tag.
+            // At the fork, a thread of the parent may have been delivering an id.
             mem::forget(Arc::clone(&self.mailbox));
         }
     }
@@ -187,8 +187,7 @@ pub fn wait_for_any(
     fallible::check_heap()?;
     let (queue, mut ended) = (CompletionQueue::default(), None);
     let added = transfers.iter().try_for_each(|(index, it)| queue.add(Some(it), *index as u64));
-    let count =
-        added.and_then(|()| queue.collect(1, deadline, |_, tag| ended = Some(tag as usize)));
+    let count = added.and_then(|()| queue.collect(1, deadline, |_, id| ended = Some(id as usize)));
     let jobs = transfers.iter().filter_map(|(_, transfer)| transfer.job().ok());
     jobs.for_each(|job| job.remove_listener(&queue.mailbox));
     count.map(|_| ended)

@@ -51,7 +51,7 @@ struct JobState {
     outcome: Result<()>,
     has_ended: bool,
     sleepers: usize,
-    /// Each is given its tag when the job ends.
+    /// Each is given its id when the job ends.
     listeners: Vec<(Arc<Mailbox>, u64)>,
 }
 
@@ -251,7 +251,7 @@ impl CopyJob {
         if has_sleepers {
             self.ended.notify_all();
         }
-        listeners.into_iter().for_each(|(mailbox, tag)| mailbox.deliver(tag));
+        listeners.into_iter().for_each(|(mailbox, id)| mailbox.deliver(id));
     }
 
     fn send_signal(self: &Arc<Self>, JobInputs { plan, rank, .. }: &JobInputs) -> Result<()> {
@@ -306,14 +306,14 @@ impl CopyJob {
         self.await_end(None, Deadline::NEVER).unwrap_or(Ok(()))
     }
 
-    /// Has `tag` delivered when the job ends, which may be now. The mailbox must expect it.
-    pub fn add_listener(&self, mailbox: &Arc<Mailbox>, tag: u64) -> Result<()> {
+    /// Has `id` delivered when the job ends, which may be now. The mailbox must expect it.
+    pub fn add_listener(&self, mailbox: &Arc<Mailbox>, id: u64) -> Result<()> {
         let mut state = self.lock();
         if !state.has_ended {
-            return fallible::push(&mut state.listeners, (Arc::clone(mailbox), tag));
+            return fallible::push(&mut state.listeners, (Arc::clone(mailbox), id));
         }
         drop(state);
-        mailbox.deliver(tag);
+        mailbox.deliver(id);
         Ok(())
     }
 

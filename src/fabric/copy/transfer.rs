@@ -82,12 +82,7 @@ impl Transfer {
         Ok(outcome)
     }
 
-    /// Unlike [`Self::outcome`], this does not count as having seen a failure.
-    pub fn is_running(&self) -> Result<bool> {
-        Ok(self.job()?.await_end(self.engine.as_deref(), Deadline::NOW).is_none())
-    }
-
-    /// As [`Self::is_running`], but it does not drive the engine.
+    /// It neither drives the engine nor marks a failure as seen.
     pub fn has_ended(&self) -> Result<bool> {
         Ok(self.job()?.outcome().is_some())
     }

@@ -9,7 +9,7 @@ use crate::support::text::{TextLimits, TextReader, quoted};
 
 /// A formatter may have put the whole dump on one line.
 pub const LIMITS: TextLimits = TextLimits { line_bytes: 1 << 31, file_bytes: 1 << 31 };
-const NOT_A_DUMP: &str = "this is not a pool's dump; tenon_pool_dump_to_file() writes one";
+const NOT_A_DUMP: &str = "this is not a pool's dump; tenon_pool_dump() writes one";
 const MAX_CAUSE_CHARACTERS: usize = 160;
 
 /// What every version starts with.

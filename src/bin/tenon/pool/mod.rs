@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use crate::support::{Failure, Result, input, output};
 use report::PoolReport;
 
-/// Say who holds the memory in a dump from tenon_pool_dump_to_file(), and draw it
+/// Say who holds the memory in a dump from tenon_pool_dump(), and draw it
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct PoolArguments {
