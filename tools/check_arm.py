@@ -1,12 +1,11 @@
 """Runs an aarch64 build's C suite in emulated guests, with pages of 16 KiB and of 4 KiB."""
 
 import argparse
-import shlex
 import sys
 from dataclasses import replace
 from pathlib import Path
 
-from guest import Guest
+from guest import Guest, ctest_script
 
 LARGE_PAGES = Guest(
     name="guest-arm64",
@@ -50,13 +49,10 @@ echo "Linux $(uname -r) on $(uname -m), with pages of $page KiB"
 {cgroups}
 export TENON_TEST_CGROUP=$cgroups
 
-# ctest writes beside this file, and the build's own folder is read-only.
-mkdir /run/tests
-echo {include} >/run/tests/CTestTestfile.cmake
-export TENON_TEST_NO_SKIPS=1 PYTHONPYCACHEPREFIX=/run/python
+export PYTHONPYCACHEPREFIX=/run/python
 # An emulator is a hundred times slower at the changes of mapping that these repeat.
 export TENON_TEST_SEEDS=4 TENON_TEST_KILLS=10
-ctest --test-dir /run/tests --output-on-failure --no-tests=error --timeout 1800 {options}
+{ctest}
 """
 
 
@@ -74,8 +70,7 @@ def main() -> None:
         script = SCRIPT.format(
             page=page,
             cgroups=CGROUPS[page],
-            include=shlex.quote(f'subdirs("{arguments.build.resolve()}")'),
-            options=shlex.join(["--parallel", "2", "--tests-regex", f"^{arguments.only or usual}"]),
+            ctest=ctest_script(arguments.build, arguments.only or usual),
         )
         if GUESTS[page].run(script, HOURS * 3600) != 0:
             failed.append(f"{page} KiB")

@@ -5,7 +5,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from guest import Guest
+from guest import Guest, ctest_script
 
 GUEST = Guest(
     name="guest-verbs",
@@ -30,11 +30,8 @@ echo "Linux $(uname -r), with $(rdma link show)"
 {build}/bin/tenon doctor >/run/doctor
 grep '^libfabric .* with .*verbs' /run/doctor || {{ cat /run/doctor; exit 1; }}
 
-# ctest writes beside this file, and the build's own folder is read-only.
-mkdir /run/tests
-echo {include} >/run/tests/CTestTestfile.cmake
-export TENON_TEST_NO_SKIPS=1 TENON_TEST_SEEDS=1 TENON_TEST_KILLS=10
-ctest --test-dir /run/tests --output-on-failure --no-tests=error --timeout 1800 {options}
+export TENON_TEST_SEEDS=1 TENON_TEST_KILLS=10
+{ctest}
 """
 
 
@@ -47,8 +44,7 @@ def main() -> None:
     build = arguments.build.resolve()
     script = SCRIPT.format(
         build=shlex.quote(str(build)),
-        include=shlex.quote(f'subdirs("{build}")'),
-        options=shlex.join(["--parallel", "2", "--tests-regex", f"^{arguments.only}"]),
+        ctest=ctest_script(build, arguments.only),
     )
     if GUEST.run(script, HOURS * 3600) != 0:
         sys.exit("The check failed.")

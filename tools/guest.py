@@ -102,6 +102,17 @@ class Guest:
             return script_status(command)
 
 
+def ctest_script(build: Path, pattern: str) -> str:
+    """Shell commands that run the build's tests whose names start with `pattern`, skipping none."""
+    include = shlex.quote(f'subdirs("{build.resolve()}")')
+    options = "--output-on-failure --no-tests=error --timeout 1800 --parallel 2"
+    # ctest writes beside its file, and the build's own folder is read-only.
+    return f"""mkdir /run/tests
+echo {include} >/run/tests/CTestTestfile.cmake
+export TENON_TEST_NO_SKIPS=1
+ctest --test-dir /run/tests {options} --tests-regex {shlex.quote(f"^{pattern}")}"""
+
+
 def debian_root(*arguments: str) -> Path:
     tool = CHECKOUT / "tools/debian-root"
     return Path(subprocess.check_output([tool, *arguments], text=True).strip())

@@ -17,6 +17,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from python_abi import DECLARATION
+
 import tenon
 from tenon._handle import Handle
 
@@ -24,14 +26,6 @@ ROOT = Path(__file__).resolve().parents[1]
 PIN = ROOT / "compat" / tenon.__version__.rpartition(".")[0]
 NOTICE = "Written by `make pin`. Never edit it: see docs/compatibility.md."
 
-C_DECLARATION = re.compile(
-    r"^#define (?P<constant>TENON_(?!VERSION_|API)\w+) (?P<value>[^\n]+)"
-    r"|^typedef struct (?P<struct>\w+) \{(?P<fields>.*?)\}"
-    r"|^typedef (?P<returns>\w+) \(\*(?P<callback>\w+)\)(?P<takes>.*?);"
-    r"|^typedef (?P<base>[\w ]+) (?P<alias>\w+);"
-    r"|^(?P<result>[\w ]+[ *])(?P<function>tenon_\w+)(?P<parameters>\(.*?);",
-    re.MULTILINE | re.DOTALL,
-)
 CPP_SCOPE = re.compile(r"\b(class|struct|namespace) (\[\[\w+\]\] )?(\w+)( final|<.*>)?( :.*)?$")
 PYTHON_ATTRIBUTE = r"self\.([a-z]\w*)(?::[^=\n]+)? = "
 PYTHON_PROTOCOL = r"__(?!init__|repr__|str__|annotate)\w+__"
@@ -87,19 +81,20 @@ def c_interface(include: Path) -> list[str]:
         for needed in re.findall(r"#include <(tenon/.*)>", text):
             if needed not in seen:
                 read(needed)
-        for found in C_DECLARATION.finditer(text):
+        for found in DECLARATION.finditer(text):
             if name := found["constant"]:
-                facts.append(f"CONSTANT({name}, {found['value']})")
+                if re.match("TENON_(?!VERSION_|API)", name):
+                    facts.append(f"CONSTANT({name}, {found['value']})")
             elif name := found["struct"]:
                 facts.extend(c_struct(name, found["fields"], sizes))
             elif name := found["callback"]:
                 sizes[name] = 8
-                facts.append(f"TYPE({name}, {found['returns']} (*){one_line(found['takes'])})")
+                facts.append(f"TYPE({name}, {found['returns']} (*)({one_line(found['takes'])}))")
             elif name := found["alias"]:
                 sizes[name] = sizes.get(found["base"], 0)
                 facts.append(f"TYPE({name}, {found['base']})")
             else:
-                signature = one_line(found["result"] + found["parameters"])
+                signature = one_line(f"{found['result']}({found['parameters']})")
                 facts.append(f"FUNCTION({found['function']}, {signature})")
 
     read("tenon.h")

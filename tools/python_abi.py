@@ -26,7 +26,7 @@ DECLARATION = re.compile(
     r"^#define (?P<constant>\w+) (?P<value>[^\n]+)"
     r"|^typedef struct (?P<struct>\w+) \{(?P<fields>.*?)\}"
     r"|^typedef (?P<returns>\w+) \(\*(?P<callback>\w+)\)\((?P<takes>.*?)\);"
-    r"|^typedef (?P<integer>\w+) (?P<alias>\w+);"
+    r"|^typedef (?P<base>[\w ]+) (?P<alias>\w+);"
     r"|^(?P<result>[\w ]+[ *])(?P<function>tenon_\w+)\((?P<parameters>.*?)\);",
     re.MULTILINE | re.DOTALL,
 )
@@ -91,8 +91,8 @@ class Translator:
                 self.types[name] = name
                 types = [self.types[found["returns"]], *self.parameters(found["takes"])]
                 yield call(f"{name} = c.CFUNCTYPE", types)
-            else:
-                self.types[found["alias"]] = self.types[found["integer"]]
+            elif not found["base"].startswith("struct "):
+                self.types[found["alias"]] = self.types[found["base"]]
 
 
 def translate() -> str:

@@ -108,8 +108,8 @@ def read_headers() -> None:
                 comment = text[text.rindex("/**", 0, found.end()) : found.end()]
                 takes = {it.name: it for it in parameters(found["parameters"], comment)}
                 FUNCTIONS[name] = Function(name, variable(found["result"] + name), takes, flag_bits)
-            else:
-                aliases[found["alias"]] = found["integer"]
+            elif not found["base"].startswith("struct "):
+                aliases[found["alias"]] = found["base"]
     INTEGERS.update({alias: INTEGERS[integer] for alias, integer in aliases.items()})
 
 
