@@ -19,10 +19,11 @@ CTEST = tools/run ctest --output-on-failure --no-tests=error --timeout 900 --par
     $(if $(ONLY),--tests-regex '^$(ONLY)')
 
 programs_in = $(filter-out %/support,$(patsubst %/,%,$(wildcard $(1)/*/)))
-DEMOS = $(filter-out examples/mpi_% examples/cartpole examples/game examples/onnxruntime \
-    examples/pytorch examples/migrate examples/mnn examples/vulkan, $(call programs_in,examples))
+DEMOS = $(filter-out examples/mpi_% examples/bindings examples/cartpole examples/game \
+    examples/onnxruntime examples/pytorch examples/migrate examples/mnn examples/vulkan, \
+    $(call programs_in,examples))
 CHECKS := $(addprefix check-,parts cuda loom sanitizers threads valgrind fuzz process install pocl mpi \
-    namespaces gvisor vulkan onnxruntime mnn glibc musl arm verbs types targets windows)
+    bindings namespaces gvisor vulkan onnxruntime mnn glibc musl arm verbs types targets windows)
 C_FILES = $(shell find c-tests examples benches tests python -name '*.[ch]' -o -name '*.[ch]pp') \
     $(shell find include -name '*.hpp')
 # Leaks are the sanitizers' job: valgrind would scan every mapping as each forked child exits.
@@ -33,6 +34,7 @@ MNN_WHEEL := build/tools/MNN-3.6.1
 LOOM := --manifest-path tests/loom/Cargo.toml
 FUZZ := --manifest-path fuzz/Cargo.toml
 ICEORYX2 := --manifest-path benches/region/iceoryx2/Cargo.toml
+RUST_CLIENT := --manifest-path examples/bindings/rust/Cargo.toml
 FUZZ_SECONDS ?= 5
 # Open MPI, kept to this host's shared memory and loopback.
 MPIRUN = mpirun -np 2 --host localhost:2 --bind-to none --timeout 120 --mca plm isolated \
@@ -86,6 +88,7 @@ format:
 	cargo fmt --all $(LOOM)
 	cargo fmt $(FUZZ)
 	cargo fmt $(ICEORYX2)
+	cargo fmt $(RUST_CLIENT)
 	@tools/run clang-format -i $(C_FILES)
 	tools/run ruff format --quiet
 
@@ -94,6 +97,7 @@ lint:
 	cargo fmt --check --all $(LOOM)
 	cargo fmt --check $(FUZZ)
 	cargo fmt --check $(ICEORYX2)
+	cargo fmt --check $(RUST_CLIENT)
 	@tools/run clang-format --dry-run --Werror $(C_FILES)
 	tools/run ruff format --check --quiet
 	tools/run ruff check --quiet
@@ -284,6 +288,22 @@ check-windows:
 	@$(if $(ONLY),,$(stop_wine_at_exit); \
 	    tools/run cargo test --locked --target $(WINDOWS) \
 	    $(addprefix --test ,help plan regions replay doctor) && $(check_targets) MinGW)
+
+with_library = @CARGO_TARGET_DIR="$(CURDIR)/target/bindings" \
+    $(foreach variable,TENON_LIBRARY_DIR LIBRARY_PATH LD_LIBRARY_PATH,$(variable)="$(CURDIR)/$(BUILD)/lib")
+
+# The Go and Node clients are linted here, so that `make lint` needs neither language.
+check-bindings: configure
+	@$(call compile,$(BUILD)) tenon
+	$(with_library) cargo clippy --locked $(RUST_CLIENT) -- -D warnings
+	$(with_library) cargo run --locked $(RUST_CLIENT)
+	tools/run gofmt -d examples/bindings/go
+	$(with_library) tools/run go -C examples/bindings/go vet
+	$(with_library) tools/run go -C examples/bindings/go run .
+	tools/run prettier --print-width 100 --check examples/bindings/node
+	$(with_library) tools/run node examples/bindings/node/main.cjs
+	$(with_library) TENON_BUILD_DIR=$(BUILD) CC=$(CC) CXX= CMAKE= \
+	    tools/run python-cffi -B tests/bindings.py
 
 check-pocl:
 	@$(CONFIGURE) -B build/pocl -DTENON_CARGO_PROFILE=dev -DTENON_CHECK_POCL=ON

@@ -88,11 +88,35 @@ class Headers(unittest.TestCase):
 
     def test_each_64_bit_constant_has_64_bits_in_c(self):
         code = "".join(module.read_text() for module in (SOURCE / "src/capi").rglob("*.rs"))
-        wide = re.findall(r"^pub const (TENON_\w+): (?:[iu]64|usize) ", code, re.MULTILINE)
+        # A plain number has its value in any type.
+        wide = re.findall(r"^pub const (TENON_\w+): (?:[iu]64|usize) = (?![\d_]+;)", code, re.M)
         self.assertIn("TENON_WAIT_FOREVER", wide)
         claims = "".join(f'_Static_assert(sizeof({name}) == 8, "{name}");' for name in wide)
         program = f"#include <tenon.h>\n{claims}"
         run(CC, "-xc", "-fsyntax-only", "-Werror", "-I", INCLUDE, "-", input=program)
+
+    def test_each_constant_is_declared_with_its_type_and_the_value_of_its_macro(self):
+        text = "".join(header.read_text() for header in INCLUDE.glob("tenon/*.h"))
+        names = re.findall(r"^#define (?!TENON_API)(\w+) .", text, re.MULTILINE)
+        typed = re.findall(r"^static const (\w+) (\w+) = (\w+);\n#define \2 ", text, re.MULTILINE)
+        self.assertIn(("tenon_status", "TENON_OK", "0"), typed)
+        self.assertEqual([name for _, name, _ in typed], names)
+        program = "#include <tenon.h>\n"
+        for kind, name, value in typed:
+            program += f"#if {name} != {value}\n#error {name}\n#endif\n"
+            program += f'_Static_assert(({kind}){value} == {name}, "{name}");\n'
+        run(CC, "-xc", "-fsyntax-only", "-Werror", "-I", INCLUDE, "-", input=program)
+
+    def test_tenon_call_can_pass_the_arguments_of_each_function(self):
+        code = run(CC, "-E", "-P", "-I", INCLUDE, INCLUDE / "tenon.h")
+        words = {"void", "size_t", "int32_t", "uint32_t", "int64_t", "uint64_t"}
+        words |= set(re.findall(r"typedef u?int(?:32|64)_t (tenon_\w+);", code))
+        words |= set(re.findall(r"\(\*(tenon_\w+)\)", code))
+        for function, text in re.findall(r"\b(tenon_\w+)\((.*?)\);", code, re.DOTALL):
+            with self.subTest(function=function):
+                parameters = text.split(",")
+                self.assertLessEqual(len(parameters), 8)
+                self.assertLessEqual({it.split()[0] for it in parameters if "*" not in it}, words)
 
     def test_comments_name_only_what_exists(self):
         text = "".join(header.read_text() for header in INCLUDE.rglob("*.h"))

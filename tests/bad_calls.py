@@ -55,6 +55,9 @@ def faults_of_failure(call: Call) -> Iterator[str]:
         if name in call.handles():
             if call.output(name) is not None:
                 yield f"left {name} set"
+        elif name == "out_error":
+            if last_message().encode() + b"\0" not in after:
+                yield f"did not fill {name}"
         elif after != call.before[name] and call.status not in FILLS_OUTPUTS:
             yield f"wrote {name}"
 

@@ -23,7 +23,8 @@ class Wrappers(unittest.TestCase):
         code = re.sub(r"//.*", "", "".join(part.read_text() for part in PARTS))
         declared = declared_functions()
         self.assertIn("tenon_pool_alloc", declared)
-        self.assertEqual(declared - set(re.findall(r"\w+", code)), set())
+        # That one is for other languages: an exception already carries its own message.
+        self.assertEqual(declared - set(re.findall(r"\w+", code)), {"tenon_call"})
 
     def test_the_umbrella_includes_every_part(self) -> None:
         included = re.findall(r"#include <(.*)>", (INCLUDE / "tenon.hpp").read_text())

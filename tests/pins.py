@@ -123,7 +123,7 @@ class Pins(unittest.TestCase):
         text = "".join(header.read_text() for header in SOURCE.glob("include/tenon/*.h"))
         code = re.sub(r"/\*.*?\*/|#include.*?\n", "", text, flags=re.DOTALL)
         names = set(re.findall(r"\b(?:tenon|TENON)_\w+\b(?<!_H)", code))
-        names -= {"TENON_API", "TENON_STATIC"}
+        names -= {"TENON_API", "TENON_LITERAL", "TENON_STATIC"}
         self.assertEqual(names - {re.split("[(,]", fact)[1] for fact in c_facts_of(pin.PIN)}, set())
 
     def test_each_symbol_has_the_version_that_first_declared_it(self):

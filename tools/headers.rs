@@ -122,7 +122,13 @@ fn declarations(source: &Path, module: &str) -> String {
 /// their function.
 fn in_source_order(declarations: &str, module: &str) -> String {
     let blocks = declarations.split("\n\n").map(str::trim).filter(|block| !block.is_empty());
-    let mut pending: BTreeMap<_, _> = blocks.map(|block| (declared_name(block), block)).collect();
+    let mut pending: BTreeMap<_, _> =
+        blocks.map(|block| (declared_name(block), block.to_owned())).collect();
+    for (name, line) in items(module).filter(|(_, line)| line.starts_with("pub const ")) {
+        let block = pending.get_mut(name).unwrap();
+        let (comment, definition) = block.split_at(block.find("#define").unwrap());
+        *block = format!("{comment}{}", constant(name, line, definition));
+    }
     let mut body = String::new();
     for (name, _) in items(module) {
         emit(name, &mut pending, &mut body);
@@ -131,13 +137,34 @@ fn in_source_order(declarations: &str, module: &str) -> String {
     body
 }
 
+/// Turns cbindgen's macro into two declarations, which export.h explains. The first has the type
+/// from the Rust `line`, and a plain number, because cffi reads nothing else.
+fn constant(name: &str, line: &str, definition: &str) -> String {
+    let kind = match words(line).nth(3).unwrap() {
+        "usize" => "size_t".to_owned(),
+        alias if is_exported(alias) => alias.to_owned(),
+        integer => format!("{}_t", integer.replace('i', "int").replace('u', "uint")),
+    };
+    let number = |literal: &str| match literal.trim_end_matches(['u', 'l']).parse::<u64>() {
+        Ok(number) => number,
+        Err(_) => panic!("write {name} as a number, or as a shift of one"),
+    };
+    let expression = definition.split_once(name).unwrap().1.trim();
+    let (base, shift) =
+        expression.trim_matches(['(', ')']).split_once(" << ").unwrap_or((expression, "0"));
+    let value = number(base) << number(shift);
+    let suffix = if i64::try_from(value).is_ok() { "" } else { "u" };
+    let expression = expression.replacen(base, &format!("TENON_LITERAL({base})"), 1);
+    format!("static const {kind} {name} = {value}{suffix};\n#define {name} {expression}")
+}
+
 /// Writes a declaration, after any that it needs.
-fn emit(name: &str, pending: &mut BTreeMap<String, &str>, body: &mut String) {
+fn emit(name: &str, pending: &mut BTreeMap<String, String>, body: &mut String) {
     let Some(block) = pending.remove(name) else { return };
-    for word in words(&without_comments(block)) {
+    for word in words(&without_comments(&block)) {
         emit(word, pending, body);
     }
-    for line in with_short_comments(block).lines() {
+    for line in with_short_comments(&block).lines() {
         if !line.starts_with([' ', '/', '#']) && line.contains(&format!("{name}(")) {
             *body += "TENON_API\n";
         }

@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from python_abi import DECLARATION
+from python_abi import DECLARATION, read_header
 
 import tenon
 from tenon._handle import Handle
@@ -77,7 +77,7 @@ def c_interface(include: Path) -> list[str]:
 
     def read(header: str) -> None:
         seen.add(header)
-        text = re.sub(r"/\*.*?\*/", "", (include / header).read_text(), flags=re.DOTALL)
+        text = re.sub(r"/\*.*?\*/", "", read_header(include / header), flags=re.DOTALL)
         for needed in re.findall(r"#include <(tenon/.*)>", text):
             if needed not in seen:
                 read(needed)

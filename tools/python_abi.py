@@ -33,6 +33,11 @@ DECLARATION = re.compile(
 VARIABLE = re.compile(r"\s*(?:const )?(\w+) (\**)(\w+)(?:\[(\d+)\])?\s*")
 
 
+def read_header(path: Path) -> str:
+    """Gives its text, with the constants' macros as they expand."""
+    return re.sub(r"(?<=[ (])TENON_LITERAL\((\d\w*)\)", r"\1", path.read_text())
+
+
 def call(start: str, arguments: list[str]) -> str:
     line = f"{start}({', '.join(arguments)})"
     if len(line) <= 100:
@@ -100,7 +105,7 @@ def translate() -> str:
     lines = [PREAMBLE]
     for name in HEADERS:
         lines += ["", f"# tenon/{name}.h", ""]
-        lines += translator.header((ROOT / f"include/tenon/{name}.h").read_text())
+        lines += translator.header(read_header(ROOT / f"include/tenon/{name}.h"))
     return re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).rstrip() + "\n"
 
 

@@ -38,16 +38,20 @@ typedef struct tenon_acquisition tenon_acquisition;
 typedef uint32_t tenon_access;
 
 /** It only reads. */
-#define TENON_ACCESS_READ 1
+static const tenon_access TENON_ACCESS_READ = 1;
+#define TENON_ACCESS_READ TENON_LITERAL(1)
 
 /** It writes every byte and reads none of the old content, which is therefore not moved. */
-#define TENON_ACCESS_OVERWRITE 2
+static const tenon_access TENON_ACCESS_OVERWRITE = 2;
+#define TENON_ACCESS_OVERWRITE TENON_LITERAL(2)
 
 /** It reads and writes, or writes only some of the bytes. */
-#define TENON_ACCESS_READ_WRITE 3
+static const tenon_access TENON_ACCESS_READ_WRITE = 3;
+#define TENON_ACCESS_READ_WRITE TENON_LITERAL(3)
 
 /** The most uses in one call. */
-#define TENON_COMMAND_MAX_USES 65536
+static const size_t TENON_COMMAND_MAX_USES = 65536;
+#define TENON_COMMAND_MAX_USES TENON_LITERAL(65536)
 
 /** A range of a buffer, or an image, and what is done with it. */
 typedef struct tenon_use {

@@ -32,7 +32,8 @@ typedef struct tenon_arena tenon_arena;
  * When the buffer must move, give the old block back before taking the new one. The two are then
  * never held together, but a failure leaves the arena without either.
  */
-#define TENON_ARENA_FREE_FIRST (1u << 0)
+static const uint32_t TENON_ARENA_FREE_FIRST = 1;
+#define TENON_ARENA_FREE_FIRST (TENON_LITERAL(1u) << 0)
 
 /**
  * Let tenon_planner_apply() give back bytes that no plan or reserve has needed for the last
@@ -40,7 +41,8 @@ typedef struct tenon_arena tenon_arena;
  * until its reset. A growable source takes them back in place. On another, the buffer is exchanged
  * when a new plan is alone on the arena and needs at most half of it.
  */
-#define TENON_ARENA_SHRINK (1u << 1)
+static const uint32_t TENON_ARENA_SHRINK = 2;
+#define TENON_ARENA_SHRINK (TENON_LITERAL(1u) << 1)
 
 /**
  * Check the arena and its planners for overflows and uses after free, as
@@ -49,10 +51,12 @@ typedef struct tenon_arena tenon_arena;
  * tenon_arena_free_all() or a release gives TENON_ERR_CORRUPT, after doing its work. See
  * docs/debugging.md.
  */
-#define TENON_ARENA_CHECK_MEMORY (1u << 2)
+static const uint32_t TENON_ARENA_CHECK_MEMORY = 4;
+#define TENON_ARENA_CHECK_MEMORY (TENON_LITERAL(1u) << 2)
 
 /** How many applies TENON_ARENA_SHRINK waits, so that alternating sizes cost no page faults. */
-#define TENON_ARENA_SHRINK_DELAY 16
+static const uint32_t TENON_ARENA_SHRINK_DELAY = 16;
+#define TENON_ARENA_SHRINK_DELAY TENON_LITERAL(16)
 
 /** Options for tenon_arena_create(). */
 typedef struct tenon_arena_desc {

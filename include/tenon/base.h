@@ -8,6 +8,11 @@
  * TENON_ERR_INVALID_HANDLE. Release each once; releasing NULL succeeds. Objects keep alive what
  * they need, so the order of releases never matters.
  *
+ * Bindings. A handle has a pointer's type, but is a 64-bit token and no address. Neither a caller
+ * nor a garbage collector may follow it, so keep it as an opaque pointer or an unsigned 64-bit
+ * integer, and never as a managed reference or a double. Take each constant's type from its
+ * `static const`. Where tasks move between threads, see tenon_call().
+ *
  * Pointers. Each is NULL or valid until the call returns. NULL gives TENON_ERR_INVALID_ARGUMENT
  * unless it is said to be allowed. Strings are copied. On failure a handle output is NULL and
  * other outputs are untouched.
@@ -66,79 +71,104 @@ extern "C" {
 typedef int32_t tenon_status;
 
 /** The call succeeded. */
-#define TENON_OK 0
+static const tenon_status TENON_OK = 0;
+#define TENON_OK TENON_LITERAL(0)
 
 /** An argument is NULL, out of range or inconsistent with another. */
-#define TENON_ERR_INVALID_ARGUMENT 1
+static const tenon_status TENON_ERR_INVALID_ARGUMENT = 1;
+#define TENON_ERR_INVALID_ARGUMENT TENON_LITERAL(1)
 
 /** A handle is NULL, released or of another type. */
-#define TENON_ERR_INVALID_HANDLE 2
+static const tenon_status TENON_ERR_INVALID_HANDLE = 2;
+#define TENON_ERR_INVALID_HANDLE TENON_LITERAL(2)
 
 /** The object cannot do this now, or not in this process. */
-#define TENON_ERR_INVALID_STATE 3
+static const tenon_status TENON_ERR_INVALID_STATE = 3;
+#define TENON_ERR_INVALID_STATE TENON_LITERAL(3)
 
 /** Host memory or addresses ran out. */
-#define TENON_ERR_OUT_OF_HOST_MEMORY 4
+static const tenon_status TENON_ERR_OUT_OF_HOST_MEMORY = 4;
+#define TENON_ERR_OUT_OF_HOST_MEMORY TENON_LITERAL(4)
 
 /** A device's memory ran out. */
-#define TENON_ERR_OUT_OF_DEVICE_MEMORY 5
+static const tenon_status TENON_ERR_OUT_OF_DEVICE_MEMORY = 5;
+#define TENON_ERR_OUT_OF_DEVICE_MEMORY TENON_LITERAL(5)
 
 /** A file system or a quota is full. */
-#define TENON_ERR_OUT_OF_SPACE 6
+static const tenon_status TENON_ERR_OUT_OF_SPACE = 6;
+#define TENON_ERR_OUT_OF_SPACE TENON_LITERAL(6)
 
 /** A limit that the caller set, or that Tenon documents, would be passed. */
-#define TENON_ERR_LIMIT_EXCEEDED 7
+static const tenon_status TENON_ERR_LIMIT_EXCEEDED = 7;
+#define TENON_ERR_LIMIT_EXCEEDED TENON_LITERAL(7)
 
 /** The caller's buffer cannot hold the result. */
-#define TENON_ERR_BUFFER_TOO_SMALL 8
+static const tenon_status TENON_ERR_BUFFER_TOO_SMALL = 8;
+#define TENON_ERR_BUFFER_TOO_SMALL TENON_LITERAL(8)
 
 /** What was asked for does not exist. */
-#define TENON_ERR_NOT_FOUND 9
+static const tenon_status TENON_ERR_NOT_FOUND = 9;
+#define TENON_ERR_NOT_FOUND TENON_LITERAL(9)
 
 /** The name is taken. */
-#define TENON_ERR_ALREADY_EXISTS 10
+static const tenon_status TENON_ERR_ALREADY_EXISTS = 10;
+#define TENON_ERR_ALREADY_EXISTS TENON_LITERAL(10)
 
 /** The system or the object's access mode forbids it. */
-#define TENON_ERR_PERMISSION_DENIED 11
+static const tenon_status TENON_ERR_PERMISSION_DENIED = 11;
+#define TENON_ERR_PERMISSION_DENIED TENON_LITERAL(11)
 
 /** Stored or shared data is intact, but is not what the caller described. */
-#define TENON_ERR_MISMATCH 12
+static const tenon_status TENON_ERR_MISMATCH = 12;
+#define TENON_ERR_MISMATCH TENON_LITERAL(12)
 
 /** Stored or shared data is damaged. */
-#define TENON_ERR_CORRUPT 13
+static const tenon_status TENON_ERR_CORRUPT = 13;
+#define TENON_ERR_CORRUPT TENON_LITERAL(13)
 
 /** This object, system or release of Tenon cannot do it. */
-#define TENON_ERR_UNSUPPORTED 14
+static const tenon_status TENON_ERR_UNSUPPORTED = 14;
+#define TENON_ERR_UNSUPPORTED TENON_LITERAL(14)
 
 /** A system call failed for another reason. See tenon_last_error_native(). */
-#define TENON_ERR_SYSTEM 15
+static const tenon_status TENON_ERR_SYSTEM = 15;
+#define TENON_ERR_SYSTEM TENON_LITERAL(15)
 
 /** A bug in Tenon. The object may refuse everything but its release. */
-#define TENON_ERR_INTERNAL 16
+static const tenon_status TENON_ERR_INTERNAL = 16;
+#define TENON_ERR_INTERNAL TENON_LITERAL(16)
 
 /** It is proven that no plan fits the capacity, or a chunk cannot grow where it is. */
-#define TENON_ERR_DOES_NOT_FIT 17
+static const tenon_status TENON_ERR_DOES_NOT_FIT = 17;
+#define TENON_ERR_DOES_NOT_FIT TENON_LITERAL(17)
 
 /** No plan that fits the capacity was found within the budget. One may still exist. */
-#define TENON_ERR_BUDGET_EXHAUSTED 18
+static const tenon_status TENON_ERR_BUDGET_EXHAUSTED = 18;
+#define TENON_ERR_BUDGET_EXHAUSTED TENON_LITERAL(18)
 
 /** The timeout passed first. */
-#define TENON_ERR_TIMEOUT 19
+static const tenon_status TENON_ERR_TIMEOUT = 19;
+#define TENON_ERR_TIMEOUT TENON_LITERAL(19)
 
 /** The process on the other side has died or released its handle. */
-#define TENON_ERR_PEER_LOST 20
+static const tenon_status TENON_ERR_PEER_LOST = 20;
+#define TENON_ERR_PEER_LOST TENON_LITERAL(20)
 
 /** The resource can have one holder, and already has one. It may be free later. */
-#define TENON_ERR_BUSY 21
+static const tenon_status TENON_ERR_BUSY = 21;
+#define TENON_ERR_BUSY TENON_LITERAL(21)
 
 /** A device's driver refused a call. Its code is in tenon_last_error_native(). */
-#define TENON_ERR_DEVICE 22
+static const tenon_status TENON_ERR_DEVICE = 22;
+#define TENON_ERR_DEVICE TENON_LITERAL(22)
 
 /** A device has failed permanently, or was reset. Its objects can only be released. */
-#define TENON_ERR_DEVICE_LOST 23
+static const tenon_status TENON_ERR_DEVICE_LOST = 23;
+#define TENON_ERR_DEVICE_LOST TENON_LITERAL(23)
 
 /** A write was sent and never confirmed. Any part of it may have landed, or may yet land. */
-#define TENON_ERR_OUTCOME_UNKNOWN 24
+static const tenon_status TENON_ERR_OUTCOME_UNKNOWN = 24;
+#define TENON_ERR_OUTCOME_UNKNOWN TENON_LITERAL(24)
 
 /**
  * The system's own reference to an object, such as a region's memory: a file descriptor, or a
@@ -149,10 +179,12 @@ typedef int32_t tenon_status;
 typedef int64_t tenon_os_handle;
 
 /** A timeout that never passes. */
-#define TENON_WAIT_FOREVER 18446744073709551615ull
+static const uint64_t TENON_WAIT_FOREVER = 18446744073709551615u;
+#define TENON_WAIT_FOREVER TENON_LITERAL(18446744073709551615ull)
 
 /** The most bytes in an object's label, which is UTF-8 text that messages use to name it. */
-#define TENON_MAX_LABEL_LENGTH 127
+static const size_t TENON_MAX_LABEL_LENGTH = 127;
+#define TENON_MAX_LABEL_LENGTH TENON_LITERAL(127)
 
 /**
  * Runs once, after Tenon's last use of what it borrowed. It does not run if the call that was
@@ -164,10 +196,12 @@ typedef void (*tenon_destroy_fn)(void *user_data);
 typedef uint32_t tenon_log_level;
 
 /** Work failed with no caller to tell, such as a deferred free. */
-#define TENON_LOG_ERROR 1
+static const tenon_log_level TENON_LOG_ERROR = 1;
+#define TENON_LOG_ERROR TENON_LITERAL(1)
 
 /** Work succeeded in a slower or less safe way, such as a fallback. */
-#define TENON_LOG_WARNING 2
+static const tenon_log_level TENON_LOG_WARNING = 2;
+#define TENON_LOG_WARNING TENON_LITERAL(2)
 
 /** Receives one event. `message` is valid until it returns. Several threads may call it at once. */
 typedef void (*tenon_log_fn)(void *user_data, tenon_log_level level, const char *message);
@@ -207,7 +241,7 @@ const char *tenon_status_name(tenon_status status);
  * leaves it alone. The wording may change in any release.
  *
  * Ownership: the string is valid until this thread's next failure, or its exit.
- * Threads: a runtime that moves tasks between threads must read it on the thread that failed.
+ * Threads: read it on the thread that failed. A task that cannot stay there uses tenon_call().
  * Errors: none.
  */
 TENON_API
@@ -222,6 +256,31 @@ const char *tenon_last_error_message(void);
  */
 TENON_API
 int32_t tenon_last_error_native(void);
+
+/** A copy of what a thread knows about one failure. */
+typedef struct tenon_error_info {
+    /** As from tenon_last_error_native(). */
+    int32_t native;
+    /** As from tenon_last_error_message(). */
+    char message[1024];
+} tenon_error_info;
+
+/**
+ * Calls `function` and returns its status. If that is a failure, it also fills `out_error`, so a
+ * task gets its own call's error whichever thread it runs on next. Success leaves that untouched.
+ *
+ * `function` is the address of any function of Tenon's that returns a status. `arguments` has its
+ * `count` arguments in order, each widened to 64 bits. No function has more than 8.
+ *
+ * Ownership: as for `function`.
+ * Threads: as for `function`.
+ * Errors: those of `function`.
+ */
+TENON_API
+tenon_status tenon_call(const void *function,
+                        const uint64_t *arguments,
+                        size_t count,
+                        tenon_error_info *out_error);
 
 /**
  * Sets the process's log callback, which receives the failures and warnings that no call can

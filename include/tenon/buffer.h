@@ -47,29 +47,36 @@ typedef struct tenon_buffer tenon_buffer;
  * Kernels may read and write it, which is the default. Reads, writes, copies, fills and maps
  * ignore this flag and the next two, of which at most one may be set.
  */
-#define TENON_BUFFER_READ_WRITE (1u << 0)
+static const uint32_t TENON_BUFFER_READ_WRITE = 1;
+#define TENON_BUFFER_READ_WRITE (TENON_LITERAL(1u) << 0)
 
 /** Kernels may not acquire it with TENON_ACCESS_READ. */
-#define TENON_BUFFER_WRITE_ONLY (1u << 1)
+static const uint32_t TENON_BUFFER_WRITE_ONLY = 2;
+#define TENON_BUFFER_WRITE_ONLY (TENON_LITERAL(1u) << 1)
 
 /** Kernels may acquire it only with TENON_ACCESS_READ. */
-#define TENON_BUFFER_READ_ONLY (1u << 2)
+static const uint32_t TENON_BUFFER_READ_ONLY = 4;
+#define TENON_BUFFER_READ_ONLY (TENON_LITERAL(1u) << 2)
 
 /** The memory at `host_pointer` is the storage, which all devices share. It excludes the next two. */
-#define TENON_BUFFER_USE_HOST_POINTER (1u << 3)
+static const uint32_t TENON_BUFFER_USE_HOST_POINTER = 8;
+#define TENON_BUFFER_USE_HOST_POINTER (TENON_LITERAL(1u) << 3)
 
 /** The storage is pinned host memory, allocated at once, which all devices share. */
-#define TENON_BUFFER_PINNED (1u << 4)
+static const uint32_t TENON_BUFFER_PINNED = 16;
+#define TENON_BUFFER_PINNED (TENON_LITERAL(1u) << 4)
 
 /** The first content is copied from `host_pointer`, which is not used after the call. */
-#define TENON_BUFFER_COPY_HOST_POINTER (1u << 5)
+static const uint32_t TENON_BUFFER_COPY_HOST_POINTER = 32;
+#define TENON_BUFFER_COPY_HOST_POINTER (TENON_LITERAL(1u) << 5)
 
 /**
  * For tenon_buffer_import(): the buffer frees the memory when it is destroyed, with cuMemFree()
  * or, on a host device, free(). On Windows, where each C runtime has its own heap, a host device
  * gives TENON_ERR_UNSUPPORTED: borrow the memory, and free it in `destroy`.
  */
-#define TENON_BUFFER_OWNED (1u << 6)
+static const uint32_t TENON_BUFFER_OWNED = 64;
+#define TENON_BUFFER_OWNED (TENON_LITERAL(1u) << 6)
 
 /** Options for tenon_buffer_create() and tenon_buffer_import(). */
 typedef struct tenon_buffer_desc {
@@ -187,19 +194,24 @@ tenon_status tenon_buffer_release(tenon_buffer *buffer);
 typedef uint32_t tenon_buffer_mode;
 
 /** On the devices that use it. */
-#define TENON_BUFFER_MODE_DEVICE 0
+static const tenon_buffer_mode TENON_BUFFER_MODE_DEVICE = 0;
+#define TENON_BUFFER_MODE_DEVICE TENON_LITERAL(0)
 
 /** In the caller's host memory. */
-#define TENON_BUFFER_MODE_HOST_POINTER 1
+static const tenon_buffer_mode TENON_BUFFER_MODE_HOST_POINTER = 1;
+#define TENON_BUFFER_MODE_HOST_POINTER TENON_LITERAL(1)
 
 /** In pinned host memory. */
-#define TENON_BUFFER_MODE_PINNED 2
+static const tenon_buffer_mode TENON_BUFFER_MODE_PINNED = 2;
+#define TENON_BUFFER_MODE_PINNED TENON_LITERAL(2)
 
 /** On the devices that use it, starting as a copy of the caller's data. */
-#define TENON_BUFFER_MODE_COPIED 3
+static const tenon_buffer_mode TENON_BUFFER_MODE_COPIED = 3;
+#define TENON_BUFFER_MODE_COPIED TENON_LITERAL(3)
 
 /** In imported memory, and on the other devices that use it. */
-#define TENON_BUFFER_MODE_IMPORTED 4
+static const tenon_buffer_mode TENON_BUFFER_MODE_IMPORTED = 4;
+#define TENON_BUFFER_MODE_IMPORTED TENON_LITERAL(4)
 
 /** Describes a buffer at the time of the call. */
 typedef struct tenon_buffer_info {

@@ -154,7 +154,8 @@ tenon_status tenon_queue_copy_buffer_rect(tenon_queue *queue,
                                           tenon_event **out_event);
 
 /** The most bytes in a fill's pattern. */
-#define TENON_FILL_MAX_PATTERN_SIZE 65536
+static const size_t TENON_FILL_MAX_PATTERN_SIZE = 65536;
+#define TENON_FILL_MAX_PATTERN_SIZE TENON_LITERAL(65536)
 
 /**
  * Repeats a pattern over `size` bytes, greater than 0. `pattern_size` is a power of two that
@@ -190,13 +191,16 @@ tenon_status tenon_queue_prefetch_buffer(tenon_queue *queue,
                                          tenon_event **out_event);
 
 /** The map holds the range's content. */
-#define TENON_MAP_READ (1u << 0)
+static const uint32_t TENON_MAP_READ = 1;
+#define TENON_MAP_READ (TENON_LITERAL(1u) << 0)
 
 /** The map holds the range's content, and is written back when it is unmapped. */
-#define TENON_MAP_WRITE (1u << 1)
+static const uint32_t TENON_MAP_WRITE = 2;
+#define TENON_MAP_WRITE (TENON_LITERAL(1u) << 1)
 
 /** The map starts unspecified, and all of it is written back. It excludes the other two. */
-#define TENON_MAP_WRITE_INVALIDATE (1u << 2)
+static const uint32_t TENON_MAP_WRITE_INVALIDATE = 4;
+#define TENON_MAP_WRITE_INVALIDATE (TENON_LITERAL(1u) << 2)
 
 /**
  * Gives host memory that stands for `size` bytes, greater than 0. It may be used once the command

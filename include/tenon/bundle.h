@@ -32,13 +32,16 @@ extern "C" {
  * Each tensor starts at a multiple of this many bytes from its bundle's start. Slots, a latest
  * value's buffers and regions are at least as aligned.
  */
-#define TENON_BUNDLE_ALIGNMENT 64
+static const uint64_t TENON_BUNDLE_ALIGNMENT = 64;
+#define TENON_BUNDLE_ALIGNMENT TENON_LITERAL(64)
 
 /** The most bytes in a tensor's name. */
-#define TENON_BUNDLE_MAX_NAME_LENGTH 255
+static const size_t TENON_BUNDLE_MAX_NAME_LENGTH = 255;
+#define TENON_BUNDLE_MAX_NAME_LENGTH TENON_LITERAL(255)
 
 /** The most tensors in a bundle. */
-#define TENON_BUNDLE_MAX_TENSORS 1048576
+static const size_t TENON_BUNDLE_MAX_TENSORS = 1048576;
+#define TENON_BUNDLE_MAX_TENSORS TENON_LITERAL(1048576)
 
 /** A tensor to put in a bundle. */
 typedef struct tenon_tensor_desc {

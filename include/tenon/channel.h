@@ -53,13 +53,16 @@ extern "C" {
 typedef struct tenon_channel tenon_channel;
 
 /** The most lanes in a channel. */
-#define TENON_CHANNEL_MAX_LANES 1024
+static const uint32_t TENON_CHANNEL_MAX_LANES = 1024;
+#define TENON_CHANNEL_MAX_LANES TENON_LITERAL(1024)
 
 /** The most slots in a lane. */
-#define TENON_CHANNEL_MAX_DEPTH (1u << 20)
+static const uint32_t TENON_CHANNEL_MAX_DEPTH = 1048576;
+#define TENON_CHANNEL_MAX_DEPTH (TENON_LITERAL(1u) << 20)
 
 /** The most bytes in a slot, and in a message. */
-#define TENON_CHANNEL_MAX_SLOT_SIZE (1ull << 40)
+static const uint64_t TENON_CHANNEL_MAX_SLOT_SIZE = 1099511627776;
+#define TENON_CHANNEL_MAX_SLOT_SIZE (TENON_LITERAL(1ull) << 40)
 
 /** Options for tenon_channel_create(). */
 typedef struct tenon_channel_desc {
@@ -206,7 +209,8 @@ TENON_API
 tenon_status tenon_channel_release(tenon_channel *channel);
 
 /** Lets tenon_producer_create() choose the lane. */
-#define TENON_ANY_LANE 4294967295u
+static const uint32_t TENON_ANY_LANE = 4294967295;
+#define TENON_ANY_LANE TENON_LITERAL(4294967295u)
 
 /**
  * Takes a lane that no live producer has, waiting up to `timeout_ns` for one to die or close, and
@@ -228,7 +232,8 @@ tenon_status tenon_producer_create(tenon_channel *channel,
  * After the last message of a producer that closed, tenon_consumer_receive() succeeds once with
  * TENON_MESSAGE_CLOSED, the lane and no data. That notice needs no tenon_consumer_finish().
  */
-#define TENON_CONSUMER_REPORT_CLOSES (1u << 0)
+static const uint32_t TENON_CONSUMER_REPORT_CLOSES = 1;
+#define TENON_CONSUMER_REPORT_CLOSES (TENON_LITERAL(1u) << 0)
 
 /**
  * Becomes the channel's consumer, starting with the messages that no earlier one finished. It

@@ -31,13 +31,15 @@ extern "C" {
 #endif
 
 /** The most bytes that one allgather may collect from all ranks together. */
-#define TENON_COLLECTIVE_MAX_SIZE (1ull << 30)
+static const uint64_t TENON_COLLECTIVE_MAX_SIZE = 1073741824;
+#define TENON_COLLECTIVE_MAX_SIZE (TENON_LITERAL(1ull) << 30)
 
 /**
  * Lets a new incarnation of a rank replace one that may still run: a process that hangs, or one
  * whose host does not answer. Every rank that knew the earlier incarnation must pass it.
  */
-#define TENON_COLLECTIVE_REPLACE (1u << 0)
+static const uint32_t TENON_COLLECTIVE_REPLACE = 1;
+#define TENON_COLLECTIVE_REPLACE (TENON_LITERAL(1u) << 0)
 
 /**
  * Sends the `size_each` bytes at `mine` to every rank, and stores those of rank r at

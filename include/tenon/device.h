@@ -121,10 +121,12 @@ tenon_status tenon_device_release(tenon_device *device);
 typedef uint32_t tenon_device_kind;
 
 /** Host memory and the calling thread. */
-#define TENON_DEVICE_KIND_HOST 0
+static const tenon_device_kind TENON_DEVICE_KIND_HOST = 0;
+#define TENON_DEVICE_KIND_HOST TENON_LITERAL(0)
 
 /** The CUDA driver. */
-#define TENON_DEVICE_KIND_CUDA 1
+static const tenon_device_kind TENON_DEVICE_KIND_CUDA = 1;
+#define TENON_DEVICE_KIND_CUDA TENON_LITERAL(1)
 
 /** Describes a device at the time of the call. */
 typedef struct tenon_device_info {
@@ -167,23 +169,27 @@ TENON_API
 tenon_status tenon_device_get_info(tenon_device *device, tenon_device_info *out_info);
 
 /** The most devices in a context. */
-#define TENON_CONTEXT_MAX_DEVICES 64
+static const size_t TENON_CONTEXT_MAX_DEVICES = 64;
+#define TENON_CONTEXT_MAX_DEVICES TENON_LITERAL(64)
 
 /**
  * Order commands on different queues by their wait lists alone, not by the bytes that they touch.
  * Data still moves to where it is needed.
  */
-#define TENON_CONTEXT_WAIT_LISTS_ONLY (1u << 0)
+static const uint32_t TENON_CONTEXT_WAIT_LISTS_ONLY = 1;
+#define TENON_CONTEXT_WAIT_LISTS_ONLY (TENON_LITERAL(1u) << 0)
 
 /** A full device never evicts the context's buffers and images. */
-#define TENON_CONTEXT_NO_EVICTION (1u << 1)
+static const uint32_t TENON_CONTEXT_NO_EVICTION = 2;
+#define TENON_CONTEXT_NO_EVICTION (TENON_LITERAL(1u) << 1)
 
 /**
  * Promises that no graph captures a use of the context's buffers and images. A context of one CUDA
  * device with TENON_CONTEXT_WAIT_LISTS_ONLY needs it for them to be evicted, since a graph would
  * keep their old addresses. Other contexts ignore it.
  */
-#define TENON_CONTEXT_NO_CAPTURE (1u << 2)
+static const uint32_t TENON_CONTEXT_NO_CAPTURE = 4;
+#define TENON_CONTEXT_NO_CAPTURE (TENON_LITERAL(1u) << 2)
 
 /** Options for tenon_context_create(). */
 typedef struct tenon_context_desc {

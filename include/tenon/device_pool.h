@@ -45,7 +45,8 @@ extern "C" {
 #endif
 
 /** Take plain allocations from the driver, even where the source could be growable. */
-#define TENON_DEVICE_SOURCE_PLAIN_BLOCKS (1u << 0)
+static const uint32_t TENON_DEVICE_SOURCE_PLAIN_BLOCKS = 1;
+#define TENON_DEVICE_SOURCE_PLAIN_BLOCKS (TENON_LITERAL(1u) << 0)
 
 /** Options for tenon_source_create_device() and tenon_source_create_pinned(). */
 typedef struct tenon_device_source_desc {
@@ -218,7 +219,8 @@ tenon_status tenon_pool_group_capture(tenon_pool *pool,
                                       uint64_t *out_capture_id);
 
 /** For tenon_pool_drop_capture(): every capture so far. */
-#define TENON_POOL_ALL_CAPTURES 18446744073709551615ull
+static const uint64_t TENON_POOL_ALL_CAPTURES = 18446744073709551615u;
+#define TENON_POOL_ALL_CAPTURES TENON_LITERAL(18446744073709551615ull)
 
 /**
  * Releases the bytes reserved for a graph. Call it once its last launch has finished.

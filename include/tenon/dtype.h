@@ -28,22 +28,28 @@ typedef struct tenon_dtype {
 } tenon_dtype;
 
 /** A signed integer. */
-#define TENON_DTYPE_INT 0
+static const uint8_t TENON_DTYPE_INT = 0;
+#define TENON_DTYPE_INT TENON_LITERAL(0)
 
 /** An unsigned integer. */
-#define TENON_DTYPE_UINT 1
+static const uint8_t TENON_DTYPE_UINT = 1;
+#define TENON_DTYPE_UINT TENON_LITERAL(1)
 
 /** An IEEE 754 binary float. */
-#define TENON_DTYPE_FLOAT 2
+static const uint8_t TENON_DTYPE_FLOAT = 2;
+#define TENON_DTYPE_FLOAT TENON_LITERAL(2)
 
 /** A bfloat16. */
-#define TENON_DTYPE_BFLOAT 4
+static const uint8_t TENON_DTYPE_BFLOAT = 4;
+#define TENON_DTYPE_BFLOAT TENON_LITERAL(4)
 
 /** Two floats, which `bits` counts together. */
-#define TENON_DTYPE_COMPLEX 5
+static const uint8_t TENON_DTYPE_COMPLEX = 5;
+#define TENON_DTYPE_COMPLEX TENON_LITERAL(5)
 
 /** A truth value, usually of 8 bits. */
-#define TENON_DTYPE_BOOL 6
+static const uint8_t TENON_DTYPE_BOOL = 6;
+#define TENON_DTYPE_BOOL TENON_LITERAL(6)
 
 #ifdef __cplusplus
 }

@@ -33,7 +33,8 @@ extern "C" {
  * On Windows, asks for a SOCKET in place of an event, for select(), WSAPoll() and libuv. It is
  * bound to the loopback address. Elsewhere the handle is the same with and without this flag.
  */
-#define TENON_OS_HANDLE_SOCKET (1u << 0)
+static const uint32_t TENON_OS_HANDLE_SOCKET = 1;
+#define TENON_OS_HANDLE_SOCKET (TENON_LITERAL(1u) << 0)
 
 /**
  * Gives a handle that is ready while tenon_consumer_receive() has a message, a notice or a

@@ -35,10 +35,12 @@ extern "C" {
 #endif
 
 /** The bytes in a rank's blob. */
-#define TENON_FABRIC_BLOB_SIZE 256
+static const size_t TENON_FABRIC_BLOB_SIZE = 256;
+#define TENON_FABRIC_BLOB_SIZE TENON_LITERAL(256)
 
 /** The bytes in a slice's blob. It includes everything that is in its rank's blob. */
-#define TENON_SLICE_BLOB_SIZE 320
+static const size_t TENON_SLICE_BLOB_SIZE = 320;
+#define TENON_SLICE_BLOB_SIZE TENON_LITERAL(320)
 
 /**
  * Writes the TENON_FABRIC_BLOB_SIZE bytes that let other ranks reach this one. They stay the same

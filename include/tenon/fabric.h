@@ -45,22 +45,27 @@ extern "C" {
 typedef struct tenon_fabric tenon_fabric;
 
 /** The most ranks in a fabric. */
-#define TENON_FABRIC_MAX_RANKS 65536
+static const uint32_t TENON_FABRIC_MAX_RANKS = 65536;
+#define TENON_FABRIC_MAX_RANKS TENON_LITERAL(65536)
 
 /** Strides, bases and allocated slices are multiples of this. */
-#define TENON_FABRIC_GRANULE (1ull << 21)
+static const uint64_t TENON_FABRIC_GRANULE = 2097152;
+#define TENON_FABRIC_GRANULE (TENON_LITERAL(1ull) << 21)
 
 /** The most bytes of extra context. */
-#define TENON_FABRIC_MAX_EXTRA_CONTEXT 65536
+static const size_t TENON_FABRIC_MAX_EXTRA_CONTEXT = 65536;
+#define TENON_FABRIC_MAX_EXTRA_CONTEXT TENON_LITERAL(65536)
 
 /** One of the two parts of a fabric's addresses. */
 typedef uint32_t tenon_segment;
 
 /** Host memory. */
-#define TENON_SEGMENT_HOST 0
+static const tenon_segment TENON_SEGMENT_HOST = 0;
+#define TENON_SEGMENT_HOST TENON_LITERAL(0)
 
 /** The memory of each rank's device. */
-#define TENON_SEGMENT_DEVICE 1
+static const tenon_segment TENON_SEGMENT_DEVICE = 1;
+#define TENON_SEGMENT_DEVICE TENON_LITERAL(1)
 
 /**
  * Which other ranks a rank connects to. Two connected ranks can each read and write the other's
@@ -69,19 +74,24 @@ typedef uint32_t tenon_segment;
 typedef uint32_t tenon_fabric_role;
 
 /** Every rank. */
-#define TENON_FABRIC_ROLE_PEER 0
+static const tenon_fabric_role TENON_FABRIC_ROLE_PEER = 0;
+#define TENON_FABRIC_ROLE_PEER TENON_LITERAL(0)
 
 /** Every rank but other senders. */
-#define TENON_FABRIC_ROLE_SENDER 1
+static const tenon_fabric_role TENON_FABRIC_ROLE_SENDER = 1;
+#define TENON_FABRIC_ROLE_SENDER TENON_LITERAL(1)
 
 /** Every rank but other receivers. */
-#define TENON_FABRIC_ROLE_RECEIVER 2
+static const tenon_fabric_role TENON_FABRIC_ROLE_RECEIVER = 2;
+#define TENON_FABRIC_ROLE_RECEIVER TENON_LITERAL(2)
 
 /** Share no memory, and reach even ranks on this host through the network. */
-#define TENON_FABRIC_NETWORK_ONLY (1u << 0)
+static const uint32_t TENON_FABRIC_NETWORK_ONLY = 1;
+#define TENON_FABRIC_NETWORK_ONLY (TENON_LITERAL(1u) << 0)
 
 /** Let other users' processes on this host map this rank's slices, if they have its blob. */
-#define TENON_FABRIC_OTHER_USERS (1u << 1)
+static const uint32_t TENON_FABRIC_OTHER_USERS = 2;
+#define TENON_FABRIC_OTHER_USERS (TENON_LITERAL(1u) << 1)
 
 /** Options for tenon_fabric_create(). All ranks give the same rank count, window sizes and name. */
 typedef struct tenon_fabric_desc {
@@ -265,16 +275,20 @@ tenon_status tenon_fabric_get_window(tenon_fabric *fabric,
  * The slice is mapped at its address, so loads and stores work. If it is device memory, only a
  * kernel can make them.
  */
-#define TENON_LOCATION_MAPPED (1u << 0)
+static const uint32_t TENON_LOCATION_MAPPED = 1;
+#define TENON_LOCATION_MAPPED (TENON_LITERAL(1u) << 0)
 
 /** The slice is a CUDA device's memory. */
-#define TENON_LOCATION_CUDA (1u << 1)
+static const uint32_t TENON_LOCATION_CUDA = 2;
+#define TENON_LOCATION_CUDA (TENON_LITERAL(1u) << 1)
 
 /** The slice is registered memory, which only copies reach. */
-#define TENON_LOCATION_REGISTERED (1u << 2)
+static const uint32_t TENON_LOCATION_REGISTERED = 4;
+#define TENON_LOCATION_REGISTERED (TENON_LITERAL(1u) << 2)
 
 /** Its owner has freed it, and is waiting for this rank to drop it. */
-#define TENON_LOCATION_FREED (1u << 3)
+static const uint32_t TENON_LOCATION_FREED = 8;
+#define TENON_LOCATION_FREED (TENON_LITERAL(1u) << 3)
 
 /** What tenon_fabric_locate() reports. */
 typedef struct tenon_fabric_location {
@@ -322,16 +336,19 @@ tenon_status tenon_fabric_contains(tenon_fabric *fabric,
                                    uint32_t *out_contains);
 
 /** The rank is on this host, so its allocated slices can be mapped. */
-#define TENON_REACH_DIRECT (1u << 0)
+static const uint32_t TENON_REACH_DIRECT = 1;
+#define TENON_REACH_DIRECT (TENON_LITERAL(1u) << 0)
 
 /** Both ranks listen, with the same provider. */
-#define TENON_REACH_NETWORK (1u << 1)
+static const uint32_t TENON_REACH_NETWORK = 2;
+#define TENON_REACH_NETWORK (TENON_LITERAL(1u) << 1)
 
 /**
  * The rank is not known to have died. A death on this host is noticed at once, and a death on
  * another host by the next copy or ping.
  */
-#define TENON_REACH_ALIVE (1u << 2)
+static const uint32_t TENON_REACH_ALIVE = 4;
+#define TENON_REACH_ALIVE (TENON_LITERAL(1u) << 2)
 
 /**
  * Gives a rank's TENON_REACH_* bits, without sending anything. They are 0 for a rank that has not

@@ -42,13 +42,16 @@ extern "C" {
 #endif
 
 /** The timeout of a copy that states none: 30 s. */
-#define TENON_COPY_DEFAULT_TIMEOUT_NS 30000000000ull
+static const uint64_t TENON_COPY_DEFAULT_TIMEOUT_NS = 30000000000;
+#define TENON_COPY_DEFAULT_TIMEOUT_NS TENON_LITERAL(30000000000ull)
 
 /** The most items in one batch. */
-#define TENON_COPY_MAX_ITEMS 1048576
+static const size_t TENON_COPY_MAX_ITEMS = 1048576;
+#define TENON_COPY_MAX_ITEMS TENON_LITERAL(1048576)
 
 /** The signal adds `signal_value` to its word, wrapping around, instead of setting the word to it. */
-#define TENON_COPY_SIGNAL_ADD (1u << 0)
+static const uint32_t TENON_COPY_SIGNAL_ADD = 1;
+#define TENON_COPY_SIGNAL_ADD (TENON_LITERAL(1u) << 0)
 
 /** A copy or a batch that runs while its caller goes on. */
 typedef struct tenon_transfer tenon_transfer;

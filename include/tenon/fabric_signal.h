@@ -36,25 +36,32 @@ extern "C" {
 typedef uint32_t tenon_comparison;
 
 /** word == value */
-#define TENON_COMPARE_EQUAL 0
+static const tenon_comparison TENON_COMPARE_EQUAL = 0;
+#define TENON_COMPARE_EQUAL TENON_LITERAL(0)
 
 /** word != value */
-#define TENON_COMPARE_NOT_EQUAL 1
+static const tenon_comparison TENON_COMPARE_NOT_EQUAL = 1;
+#define TENON_COMPARE_NOT_EQUAL TENON_LITERAL(1)
 
 /** word > value */
-#define TENON_COMPARE_GREATER 2
+static const tenon_comparison TENON_COMPARE_GREATER = 2;
+#define TENON_COMPARE_GREATER TENON_LITERAL(2)
 
 /** word >= value */
-#define TENON_COMPARE_AT_LEAST 3
+static const tenon_comparison TENON_COMPARE_AT_LEAST = 3;
+#define TENON_COMPARE_AT_LEAST TENON_LITERAL(3)
 
 /** word < value */
-#define TENON_COMPARE_LESS 4
+static const tenon_comparison TENON_COMPARE_LESS = 4;
+#define TENON_COMPARE_LESS TENON_LITERAL(4)
 
 /** word <= value */
-#define TENON_COMPARE_AT_MOST 5
+static const tenon_comparison TENON_COMPARE_AT_MOST = 5;
+#define TENON_COMPARE_AT_MOST TENON_LITERAL(5)
 
 /** Fail once `rank` has died, left the fabric, or been removed or replaced. */
-#define TENON_FABRIC_WAIT_WATCH (1u << 0)
+static const uint32_t TENON_FABRIC_WAIT_WATCH = 1;
+#define TENON_FABRIC_WAIT_WATCH (TENON_LITERAL(1u) << 0)
 
 /** Options for tenon_fabric_wait(). */
 typedef struct tenon_fabric_wait_desc {

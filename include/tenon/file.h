@@ -38,29 +38,35 @@ extern "C" {
 #endif
 
 /** The most bytes in a cache's key, in a model's name and in a chunk's name. */
-#define TENON_CACHE_MAX_KEY_SIZE 4096
+static const size_t TENON_CACHE_MAX_KEY_SIZE = 4096;
+#define TENON_CACHE_MAX_KEY_SIZE TENON_LITERAL(4096)
 
 /** The most unnamed chunks that a model holds at once, and the most named ones. */
-#define TENON_CACHE_MAX_CHUNKS (1u << 22)
+static const uint32_t TENON_CACHE_MAX_CHUNKS = 4194304;
+#define TENON_CACHE_MAX_CHUNKS (TENON_LITERAL(1u) << 22)
 
 /** Fail, and write nothing, unless the model is valid. */
-#define TENON_FILE_SOURCE_REQUIRE_VALID (1u << 0)
+static const uint32_t TENON_FILE_SOURCE_REQUIRE_VALID = 1;
+#define TENON_FILE_SOURCE_REQUIRE_VALID (TENON_LITERAL(1u) << 0)
 
 /** Build the model afresh even if there is a valid one, which stays in use until the seal. */
-#define TENON_FILE_SOURCE_REBUILD (1u << 1)
+static const uint32_t TENON_FILE_SOURCE_REBUILD = 2;
+#define TENON_FILE_SOURCE_REBUILD (TENON_LITERAL(1u) << 1)
 
 /**
  * Read all of the data and compare its checksum. Otherwise that happens only to a file that the
  * file system shows to have been written, replaced or copied since its last check.
  */
-#define TENON_FILE_SOURCE_VERIFY (1u << 2)
+static const uint32_t TENON_FILE_SOURCE_VERIFY = 4;
+#define TENON_FILE_SOURCE_VERIFY (TENON_LITERAL(1u) << 2)
 
 /**
  * Let the umask decide who may read the files that this source writes. Otherwise only their
  * owner may. Every source that adds to a model for other users needs it. On Windows it is the
  * directory's access list that decides.
  */
-#define TENON_FILE_SOURCE_PUBLIC (1u << 3)
+static const uint32_t TENON_FILE_SOURCE_PUBLIC = 8;
+#define TENON_FILE_SOURCE_PUBLIC (TENON_LITERAL(1u) << 3)
 
 /** Options for tenon_source_create_file(), and for the other calls that name a weight cache. */
 typedef struct tenon_file_source_desc {
@@ -122,40 +128,51 @@ tenon_status tenon_source_create_file(const tenon_file_source_desc *desc,
 typedef uint32_t tenon_cache_state;
 
 /** There is no such cache: TENON_ERR_NOT_FOUND. */
-#define TENON_CACHE_MISSING 0
+static const tenon_cache_state TENON_CACHE_MISSING = 0;
+#define TENON_CACHE_MISSING TENON_LITERAL(0)
 
 /** It is sealed, whole and has the caller's key. */
-#define TENON_CACHE_VALID 1
+static const tenon_cache_state TENON_CACHE_VALID = 1;
+#define TENON_CACHE_VALID TENON_LITERAL(1)
 
 /** Its first build is still running, or died before its seal was done: TENON_ERR_NOT_FOUND. */
-#define TENON_CACHE_UNFINISHED 2
+static const tenon_cache_state TENON_CACHE_UNFINISHED = 2;
+#define TENON_CACHE_UNFINISHED TENON_LITERAL(2)
 
 /** It was sealed with another key: TENON_ERR_MISMATCH. */
-#define TENON_CACHE_OTHER_KEY 3
+static const tenon_cache_state TENON_CACHE_OTHER_KEY = 3;
+#define TENON_CACHE_OTHER_KEY TENON_LITERAL(3)
 
 /** The manifest or the data is cut short, changed or gone: TENON_ERR_CORRUPT. */
-#define TENON_CACHE_DAMAGED 4
+static const tenon_cache_state TENON_CACHE_DAMAGED = 4;
+#define TENON_CACHE_DAMAGED TENON_LITERAL(4)
 
 /** A later release of Tenon wrote it in a later format: TENON_ERR_UNSUPPORTED. */
-#define TENON_CACHE_NEWER_VERSION 5
+static const tenon_cache_state TENON_CACHE_NEWER_VERSION = 5;
+#define TENON_CACHE_NEWER_VERSION TENON_LITERAL(5)
 
 /** A file that is not a manifest has its name, and is never replaced: TENON_ERR_ALREADY_EXISTS. */
-#define TENON_CACHE_NAME_TAKEN 6
+static const tenon_cache_state TENON_CACHE_NAME_TAKEN = 6;
+#define TENON_CACHE_NAME_TAKEN TENON_LITERAL(6)
 
 /** What a source is doing with its cache. */
 typedef uint32_t tenon_cache_stage;
 
 /** The description came from tenon_cache_probe(), so there is no source. */
-#define TENON_CACHE_STAGE_NONE 0
+static const tenon_cache_stage TENON_CACHE_STAGE_NONE = 0;
+#define TENON_CACHE_STAGE_NONE TENON_LITERAL(0)
 
 /** Chunks are fresh memory, for the caller to fill and then seal. */
-#define TENON_CACHE_STAGE_BUILDING 1
+static const tenon_cache_stage TENON_CACHE_STAGE_BUILDING = 1;
+#define TENON_CACHE_STAGE_BUILDING TENON_LITERAL(1)
 
 /** This source has built and sealed the cache. */
-#define TENON_CACHE_STAGE_SEALED 2
+static const tenon_cache_stage TENON_CACHE_STAGE_SEALED = 2;
+#define TENON_CACHE_STAGE_SEALED TENON_LITERAL(2)
 
 /** Chunks come filled, from a valid cache. */
-#define TENON_CACHE_STAGE_WARM 3
+static const tenon_cache_stage TENON_CACHE_STAGE_WARM = 3;
+#define TENON_CACHE_STAGE_WARM TENON_LITERAL(3)
 
 /** Describes one model of a weight cache. */
 typedef struct tenon_cache_info {

@@ -29,19 +29,24 @@ typedef struct tenon_guid {
 typedef uint32_t tenon_guid_form;
 
 /** {00112233-4455-6677-8899-AABBCCDDEEFF}, which is the name of the GUID's region. */
-#define TENON_GUID_BRACED 0
+static const tenon_guid_form TENON_GUID_BRACED = 0;
+#define TENON_GUID_BRACED TENON_LITERAL(0)
 
 /** ABEiM0RVZneImaq7zN3u_w, Unreal's short form. */
-#define TENON_GUID_SHORT 1
+static const tenon_guid_form TENON_GUID_SHORT = 1;
+#define TENON_GUID_SHORT TENON_LITERAL(1)
 
 /** 00112233-4455-6677-8899-aabbccddeeff, as Python's uuid module prints it. */
-#define TENON_GUID_UUID 2
+static const tenon_guid_form TENON_GUID_UUID = 2;
+#define TENON_GUID_UUID TENON_LITERAL(2)
 
 /** 00112233445566778899AABBCCDDEEFF, Unreal's default. */
-#define TENON_GUID_DIGITS 3
+static const tenon_guid_form TENON_GUID_DIGITS = 3;
+#define TENON_GUID_DIGITS TENON_LITERAL(3)
 
 /** The bytes that hold any form, with its terminator. */
-#define TENON_GUID_TEXT_SIZE 39
+static const size_t TENON_GUID_TEXT_SIZE = 39;
+#define TENON_GUID_TEXT_SIZE TENON_LITERAL(39)
 
 /**
  * Makes a random GUID, which is never zero.

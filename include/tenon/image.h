@@ -34,80 +34,102 @@ typedef struct tenon_image tenon_image;
 typedef uint32_t tenon_image_type;
 
 /** Width. */
-#define TENON_IMAGE_TYPE_1D 1
+static const tenon_image_type TENON_IMAGE_TYPE_1D = 1;
+#define TENON_IMAGE_TYPE_1D TENON_LITERAL(1)
 
 /** Width and height. */
-#define TENON_IMAGE_TYPE_2D 2
+static const tenon_image_type TENON_IMAGE_TYPE_2D = 2;
+#define TENON_IMAGE_TYPE_2D TENON_LITERAL(2)
 
 /** Width, height and depth. */
-#define TENON_IMAGE_TYPE_3D 3
+static const tenon_image_type TENON_IMAGE_TYPE_3D = 3;
+#define TENON_IMAGE_TYPE_3D TENON_LITERAL(3)
 
 /** Width and layers. */
-#define TENON_IMAGE_TYPE_1D_LAYERED 4
+static const tenon_image_type TENON_IMAGE_TYPE_1D_LAYERED = 4;
+#define TENON_IMAGE_TYPE_1D_LAYERED TENON_LITERAL(4)
 
 /** Width, height and layers. */
-#define TENON_IMAGE_TYPE_2D_LAYERED 5
+static const tenon_image_type TENON_IMAGE_TYPE_2D_LAYERED = 5;
+#define TENON_IMAGE_TYPE_2D_LAYERED TENON_LITERAL(5)
 
 /** What one channel of a pixel holds. Normalised types are stored as integers. */
 typedef uint32_t tenon_image_channel_type;
 
 /** 0 to 1, in 8 bits. */
-#define TENON_IMAGE_CHANNEL_UNORM8 1
+static const tenon_image_channel_type TENON_IMAGE_CHANNEL_UNORM8 = 1;
+#define TENON_IMAGE_CHANNEL_UNORM8 TENON_LITERAL(1)
 
 /** -1 to 1, in 8 bits. */
-#define TENON_IMAGE_CHANNEL_SNORM8 2
+static const tenon_image_channel_type TENON_IMAGE_CHANNEL_SNORM8 = 2;
+#define TENON_IMAGE_CHANNEL_SNORM8 TENON_LITERAL(2)
 
 /** uint8_t */
-#define TENON_IMAGE_CHANNEL_UINT8 3
+static const tenon_image_channel_type TENON_IMAGE_CHANNEL_UINT8 = 3;
+#define TENON_IMAGE_CHANNEL_UINT8 TENON_LITERAL(3)
 
 /** int8_t */
-#define TENON_IMAGE_CHANNEL_SINT8 4
+static const tenon_image_channel_type TENON_IMAGE_CHANNEL_SINT8 = 4;
+#define TENON_IMAGE_CHANNEL_SINT8 TENON_LITERAL(4)
 
 /** 0 to 1, in 16 bits. */
-#define TENON_IMAGE_CHANNEL_UNORM16 5
+static const tenon_image_channel_type TENON_IMAGE_CHANNEL_UNORM16 = 5;
+#define TENON_IMAGE_CHANNEL_UNORM16 TENON_LITERAL(5)
 
 /** -1 to 1, in 16 bits. */
-#define TENON_IMAGE_CHANNEL_SNORM16 6
+static const tenon_image_channel_type TENON_IMAGE_CHANNEL_SNORM16 = 6;
+#define TENON_IMAGE_CHANNEL_SNORM16 TENON_LITERAL(6)
 
 /** uint16_t */
-#define TENON_IMAGE_CHANNEL_UINT16 7
+static const tenon_image_channel_type TENON_IMAGE_CHANNEL_UINT16 = 7;
+#define TENON_IMAGE_CHANNEL_UINT16 TENON_LITERAL(7)
 
 /** int16_t */
-#define TENON_IMAGE_CHANNEL_SINT16 8
+static const tenon_image_channel_type TENON_IMAGE_CHANNEL_SINT16 = 8;
+#define TENON_IMAGE_CHANNEL_SINT16 TENON_LITERAL(8)
 
 /** IEEE half precision. */
-#define TENON_IMAGE_CHANNEL_FLOAT16 9
+static const tenon_image_channel_type TENON_IMAGE_CHANNEL_FLOAT16 = 9;
+#define TENON_IMAGE_CHANNEL_FLOAT16 TENON_LITERAL(9)
 
 /** uint32_t */
-#define TENON_IMAGE_CHANNEL_UINT32 10
+static const tenon_image_channel_type TENON_IMAGE_CHANNEL_UINT32 = 10;
+#define TENON_IMAGE_CHANNEL_UINT32 TENON_LITERAL(10)
 
 /** int32_t */
-#define TENON_IMAGE_CHANNEL_SINT32 11
+static const tenon_image_channel_type TENON_IMAGE_CHANNEL_SINT32 = 11;
+#define TENON_IMAGE_CHANNEL_SINT32 TENON_LITERAL(11)
 
 /** float */
-#define TENON_IMAGE_CHANNEL_FLOAT32 12
+static const tenon_image_channel_type TENON_IMAGE_CHANNEL_FLOAT32 = 12;
+#define TENON_IMAGE_CHANNEL_FLOAT32 TENON_LITERAL(12)
 
 /**
  * Kernels may read and write it, which is the default. Reads, writes, copies and fills ignore
  * this flag and the next two, of which at most one may be set.
  */
-#define TENON_IMAGE_READ_WRITE (1u << 0)
+static const uint32_t TENON_IMAGE_READ_WRITE = 1;
+#define TENON_IMAGE_READ_WRITE (TENON_LITERAL(1u) << 0)
 
 /** Kernels may not acquire it with TENON_ACCESS_READ. */
-#define TENON_IMAGE_WRITE_ONLY (1u << 1)
+static const uint32_t TENON_IMAGE_WRITE_ONLY = 2;
+#define TENON_IMAGE_WRITE_ONLY (TENON_LITERAL(1u) << 1)
 
 /** Kernels may acquire it only with TENON_ACCESS_READ. */
-#define TENON_IMAGE_READ_ONLY (1u << 2)
+static const uint32_t TENON_IMAGE_READ_ONLY = 4;
+#define TENON_IMAGE_READ_ONLY (TENON_LITERAL(1u) << 2)
 
 /** The first content is copied from `host_pointer`, which is not used after the call. */
-#define TENON_IMAGE_COPY_HOST_POINTER (1u << 5)
+static const uint32_t TENON_IMAGE_COPY_HOST_POINTER = 32;
+#define TENON_IMAGE_COPY_HOST_POINTER (TENON_LITERAL(1u) << 5)
 
 /**
  * For tenon_image_import(): the image frees the array when it is destroyed, with cuArrayDestroy()
  * or, on a host device, free(). On Windows, where each C runtime has its own heap, a host device
  * gives TENON_ERR_UNSUPPORTED: borrow the memory, and free it in `destroy`.
  */
-#define TENON_IMAGE_OWNED (1u << 6)
+static const uint32_t TENON_IMAGE_OWNED = 64;
+#define TENON_IMAGE_OWNED (TENON_LITERAL(1u) << 6)
 
 /** Options for tenon_image_create() and tenon_image_import(). */
 typedef struct tenon_image_desc {

@@ -36,7 +36,8 @@ typedef struct tenon_latest tenon_latest;
 typedef struct tenon_latest_writer tenon_latest_writer;
 
 /** The most bytes in a value. */
-#define TENON_LATEST_MAX_CAPACITY (1ull << 40)
+static const uint64_t TENON_LATEST_MAX_CAPACITY = 1099511627776;
+#define TENON_LATEST_MAX_CAPACITY (TENON_LITERAL(1ull) << 40)
 
 /** Options for tenon_latest_create(). */
 typedef struct tenon_latest_desc {

@@ -22,13 +22,16 @@ extern "C" {
 #endif
 
 /** The layout has a type but no shape, so it stands for any number of elements. `rank` must be 0. */
-#define TENON_LAYOUT_NO_SHAPE (1u << 0)
+static const uint32_t TENON_LAYOUT_NO_SHAPE = 1;
+#define TENON_LAYOUT_NO_SHAPE (TENON_LITERAL(1u) << 0)
 
 /** The bytes are a bundle of named tensors: see bundle.h. Set nothing else but `struct_size`. */
-#define TENON_LAYOUT_BUNDLE (1u << 1)
+static const uint32_t TENON_LAYOUT_BUNDLE = 2;
+#define TENON_LAYOUT_BUNDLE (TENON_LITERAL(1u) << 1)
 
 /** In a layout that a reader wants, this matches every extent. */
-#define TENON_ANY_EXTENT 18446744073709551615ull
+static const uint64_t TENON_ANY_EXTENT = 18446744073709551615u;
+#define TENON_ANY_EXTENT TENON_LITERAL(18446744073709551615ull)
 
 /** An array in C order. With nothing set but `struct_size`, it is plain bytes. */
 typedef struct tenon_layout {

@@ -18,7 +18,8 @@ extern "C" {
  * This is not a message, but a notice that the lane's producer closed. See
  * TENON_CONSUMER_REPORT_CLOSES.
  */
-#define TENON_MESSAGE_CLOSED (1u << 0)
+static const uint32_t TENON_MESSAGE_CLOSED = 1;
+#define TENON_MESSAGE_CLOSED (TENON_LITERAL(1u) << 0)
 
 /** A slot that is being written or read. */
 typedef struct tenon_message {

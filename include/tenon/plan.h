@@ -20,13 +20,16 @@ extern "C" {
 #endif
 
 /** The most buffers in one problem, and the most pins, gaps and aliases. */
-#define TENON_PLAN_MAX_BUFFERS 16000000
+static const size_t TENON_PLAN_MAX_BUFFERS = 16000000;
+#define TENON_PLAN_MAX_BUFFERS TENON_LITERAL(16000000)
 
 /** The effort that 0 selects: a few milliseconds. */
-#define TENON_PLAN_DEFAULT_EFFORT 4000
+static const uint64_t TENON_PLAN_DEFAULT_EFFORT = 4000;
+#define TENON_PLAN_DEFAULT_EFFORT TENON_LITERAL(4000)
 
 /** It is proven that no plan is smaller. */
-#define TENON_PLAN_RESULT_OPTIMAL (1u << 0)
+static const uint32_t TENON_PLAN_RESULT_OPTIMAL = 1;
+#define TENON_PLAN_RESULT_OPTIMAL (TENON_LITERAL(1u) << 0)
 
 /**
  * A buffer that is live from `lower` up to, but not at, `upper`. Only the order of times matters.

@@ -29,7 +29,8 @@ extern "C" {
 typedef struct tenon_planner tenon_planner;
 
 /** The most allocations in one plan. */
-#define TENON_PLANNER_MAX_SLOTS 16000000ull
+static const uint64_t TENON_PLANNER_MAX_SLOTS = 16000000;
+#define TENON_PLANNER_MAX_SLOTS TENON_LITERAL(16000000ull)
 
 /** A byte within a planned allocation. It is a plain value, valid until the planner is reset. */
 typedef struct tenon_slot {
@@ -43,7 +44,8 @@ typedef struct tenon_slot {
  * Makes tenon_planner_compute() pack the plan in at most two orders, and search no further. It
  * suits an engine that plans again for each input. `effort` and `seed` then have no effect.
  */
-#define TENON_PLANNER_QUICK (1u << 0)
+static const uint32_t TENON_PLANNER_QUICK = 1;
+#define TENON_PLANNER_QUICK (TENON_LITERAL(1u) << 0)
 
 /** Options for tenon_planner_create(). */
 typedef struct tenon_planner_desc {
@@ -278,13 +280,16 @@ tenon_status tenon_planner_reset(tenon_planner *planner);
 typedef uint32_t tenon_planner_stage;
 
 /** It accepts allocations. */
-#define TENON_PLANNER_STAGE_RECORDING 0
+static const tenon_planner_stage TENON_PLANNER_STAGE_RECORDING = 0;
+#define TENON_PLANNER_STAGE_RECORDING TENON_LITERAL(0)
 
 /** Its slots have offsets, but no memory. A plan with no slots stays at this stage. */
-#define TENON_PLANNER_STAGE_COMPUTED 1
+static const tenon_planner_stage TENON_PLANNER_STAGE_COMPUTED = 1;
+#define TENON_PLANNER_STAGE_COMPUTED TENON_LITERAL(1)
 
 /** Its slots resolve. */
-#define TENON_PLANNER_STAGE_APPLIED 2
+static const tenon_planner_stage TENON_PLANNER_STAGE_APPLIED = 2;
+#define TENON_PLANNER_STAGE_APPLIED TENON_LITERAL(2)
 
 /** The current plan. Sizes are rounded up to the planner's alignment. */
 typedef struct tenon_planner_stats {

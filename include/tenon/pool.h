@@ -31,7 +31,8 @@ typedef struct tenon_pool tenon_pool;
  * When the source or the limit refuses, trim the pool and try once more. Any alloc may then
  * discard freed bytes, so leave this off if they are used after their free.
  */
-#define TENON_POOL_TRIM_AND_RETRY (1u << 0)
+static const uint32_t TENON_POOL_TRIM_AND_RETRY = 1;
+#define TENON_POOL_TRIM_AND_RETRY (TENON_LITERAL(1u) << 0)
 
 /**
  * Check the pool for overflows, uses after free and leaks, as TENON_CHECK_MEMORY=1 in the
@@ -39,13 +40,15 @@ typedef struct tenon_pool tenon_pool;
  * without them a free or a trim gives TENON_ERR_CORRUPT. Each chunk has exactly the size asked
  * for. Device memory, opaque memory and weight caches are never checked. See docs/debugging.md.
  */
-#define TENON_POOL_CHECK_MEMORY (1u << 1)
+static const uint32_t TENON_POOL_CHECK_MEMORY = 2;
+#define TENON_POOL_CHECK_MEMORY (TENON_LITERAL(1u) << 1)
 
 /**
  * The caller uses chunks after it has freed them, until the next trim, so memory checks must not
  * report that. Without checks this changes nothing.
  */
-#define TENON_POOL_RUN_LATER (1u << 2)
+static const uint32_t TENON_POOL_RUN_LATER = 4;
+#define TENON_POOL_RUN_LATER (TENON_LITERAL(1u) << 2)
 
 /** Options for tenon_pool_create(). */
 typedef struct tenon_pool_desc {

@@ -27,7 +27,8 @@ extern "C" {
 #endif
 
 /** Save nothing. After the wake, the bytes of all chunks and buffers in the pool are unspecified. */
-#define TENON_POOL_SLEEP_DISCARD (1u << 0)
+static const uint32_t TENON_POOL_SLEEP_DISCARD = 1;
+#define TENON_POOL_SLEEP_DISCARD (TENON_LITERAL(1u) << 0)
 
 /** Options for tenon_pool_sleep(). */
 typedef struct tenon_pool_sleep_desc {

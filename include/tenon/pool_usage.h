@@ -22,10 +22,12 @@ extern "C" {
 #endif
 
 /** The most tags that one process can make. */
-#define TENON_MAX_TAGS 65535
+static const uint32_t TENON_MAX_TAGS = 65535;
+#define TENON_MAX_TAGS TENON_LITERAL(65535)
 
 /** The most bytes in a tag's name, without its terminator. */
-#define TENON_MAX_TAG_LENGTH 127
+static const size_t TENON_MAX_TAG_LENGTH = 127;
+#define TENON_MAX_TAG_LENGTH TENON_LITERAL(127)
 
 /**
  * Gives the tag called `name`, which is UTF-8 and not empty, and makes it at the first call. OR
@@ -72,7 +74,8 @@ tenon_status tenon_pool_list_tags(tenon_pool *pool,
                                   size_t *out_count);
 
 /** Another allocator took the chunk through tenon_source_create_pool(), and only it can free it. */
-#define TENON_LIVE_CHUNK_LENT (1u << 0)
+static const uint32_t TENON_LIVE_CHUNK_LENT = 1;
+#define TENON_LIVE_CHUNK_LENT (TENON_LITERAL(1u) << 0)
 
 /** One chunk of a walk. */
 typedef struct tenon_live_chunk {

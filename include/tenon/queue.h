@@ -41,10 +41,12 @@ typedef struct tenon_event tenon_event;
  * Return only once the command has completed. A stream that is being captured refuses this, with
  * TENON_ERR_INVALID_STATE.
  */
-#define TENON_COMMAND_BLOCKING (1u << 0)
+static const uint32_t TENON_COMMAND_BLOCKING = 1;
+#define TENON_COMMAND_BLOCKING (TENON_LITERAL(1u) << 0)
 
 /** The most events in a wait list. */
-#define TENON_COMMAND_MAX_WAITS 65536
+static const size_t TENON_COMMAND_MAX_WAITS = 65536;
+#define TENON_COMMAND_MAX_WAITS TENON_LITERAL(65536)
 
 /** Options for any command. */
 typedef struct tenon_command_desc {

@@ -47,49 +47,59 @@ extern "C" {
 typedef struct tenon_region tenon_region;
 
 /** The most dimensions of an array. */
-#define TENON_REGION_MAX_RANK 8
+static const uint32_t TENON_REGION_MAX_RANK = 8;
+#define TENON_REGION_MAX_RANK TENON_LITERAL(8)
 
 /** The most bytes in a region's name. macOS allows only 30. */
-#define TENON_REGION_MAX_NAME_LENGTH 247
+static const size_t TENON_REGION_MAX_NAME_LENGTH = 247;
+#define TENON_REGION_MAX_NAME_LENGTH TENON_LITERAL(247)
 
 /**
  * Create: the region stays, even with no holder, until tenon_region_remove() or the machine's
  * restart. Only Linux and macOS support this.
  */
-#define TENON_REGION_PERSISTENT (1u << 0)
+static const uint32_t TENON_REGION_PERSISTENT = 1;
+#define TENON_REGION_PERSISTENT (TENON_LITERAL(1u) << 0)
 
 /**
  * Create: its name is removed when the creator releases it, as in Unreal. Other holders keep the
  * memory. Windows does not support this.
  */
-#define TENON_REGION_UNLINK_ON_CLOSE (1u << 1)
+static const uint32_t TENON_REGION_UNLINK_ON_CLOSE = 2;
+#define TENON_REGION_UNLINK_ON_CLOSE (TENON_LITERAL(1u) << 1)
 
 /**
  * Create: take memory only at first touch, which crashes the process if none is left then. On
  * Linux, a full /dev/shm gives a SIGBUS. Windows does not support this.
  */
-#define TENON_REGION_SPARSE (1u << 2)
+static const uint32_t TENON_REGION_SPARSE = 4;
+#define TENON_REGION_SPARSE (TENON_LITERAL(1u) << 2)
 
 /** Create or open: map every page now, so that first touches are fast. */
-#define TENON_REGION_PREFAULT (1u << 3)
+static const uint32_t TENON_REGION_PREFAULT = 8;
+#define TENON_REGION_PREFAULT (TENON_LITERAL(1u) << 3)
 
 /**
  * Create: the name is reserved, but nobody can open it until tenon_region_publish(). On
  * Windows, other libraries are denied access until then.
  */
-#define TENON_REGION_UNPUBLISHED (1u << 4)
+static const uint32_t TENON_REGION_UNPUBLISHED = 16;
+#define TENON_REGION_UNPUBLISHED (TENON_LITERAL(1u) << 4)
 
 /** Create: if the name is in use, open it as tenon_region_open() would. */
-#define TENON_REGION_CREATE_OR_OPEN (1u << 5)
+static const uint32_t TENON_REGION_CREATE_OR_OPEN = 32;
+#define TENON_REGION_CREATE_OR_OPEN (TENON_LITERAL(1u) << 5)
 
 /** Open: map it so that a write faults. */
-#define TENON_REGION_READ_ONLY (1u << 6)
+static const uint32_t TENON_REGION_READ_ONLY = 64;
+#define TENON_REGION_READ_ONLY (TENON_LITERAL(1u) << 6)
 
 /**
  * Open: the stated type and shape need only fit in the bytes that are there. This also opens a
  * region whose trailer is damaged.
  */
-#define TENON_REGION_RELAXED (1u << 7)
+static const uint32_t TENON_REGION_RELAXED = 128;
+#define TENON_REGION_RELAXED (TENON_LITERAL(1u) << 7)
 
 /**
  * Open, or create or open: accept the object whoever owns it and whatever its mode. Without this
@@ -98,24 +108,28 @@ typedef struct tenon_region tenon_region;
  * that is written there. From a handle, only another user's memory that can shrink needs this
  * flag. The risk is then that the sender shrinks it, which makes an access a SIGBUS.
  */
-#define TENON_REGION_ANY_OWNER (1u << 8)
+static const uint32_t TENON_REGION_ANY_OWNER = 256;
+#define TENON_REGION_ANY_OWNER (TENON_LITERAL(1u) << 8)
 
 /**
  * Create: it has no name, so peers need a handle from its export call. No process can change its
  * size, except on iOS. On Android and iOS, a region that is given no name is always of this kind.
  * On macOS it has a hidden name, which its `mode` guards.
  */
-#define TENON_REGION_NAMELESS (1u << 9)
+static const uint32_t TENON_REGION_NAMELESS = 512;
+#define TENON_REGION_NAMELESS (TENON_LITERAL(1u) << 9)
 
 /** Open: open `os_handle`, in place of a name. */
-#define TENON_REGION_FROM_OS_HANDLE (1u << 10)
+static const uint32_t TENON_REGION_FROM_OS_HANDLE = 1024;
+#define TENON_REGION_FROM_OS_HANDLE (TENON_LITERAL(1u) << 10)
 
 /**
  * Create: mark the region as holding a bundle, which the creator then writes: see bundle.h. Its
  * type must be uint8, and its rank 1. Open: any other region is TENON_ERR_MISMATCH. Without this
  * flag, an open sees a bundle as bytes.
  */
-#define TENON_REGION_BUNDLE (1u << 11)
+static const uint32_t TENON_REGION_BUNDLE = 2048;
+#define TENON_REGION_BUNDLE (TENON_LITERAL(1u) << 11)
 
 /** Options for tenon_region_create() and tenon_region_open(). */
 typedef struct tenon_region_desc {

@@ -33,7 +33,8 @@ extern "C" {
  * Lets a new incarnation of a rank replace one that may still run: a process that hangs, or one
  * whose host does not answer.
  */
-#define TENON_REJOIN_REPLACE (1u << 0)
+static const uint32_t TENON_REJOIN_REPLACE = 1;
+#define TENON_REJOIN_REPLACE (TENON_LITERAL(1u) << 0)
 
 /**
  * Gives the number of a rank's incarnation: this rank's own, or that of the one that it has

@@ -101,10 +101,12 @@ TENON_API
 tenon_status tenon_slice_release(tenon_slice *slice);
 
 /** It is the caller's own memory, and nothing is mapped at its address. */
-#define TENON_SLICE_REGISTERED (1u << 0)
+static const uint32_t TENON_SLICE_REGISTERED = 1;
+#define TENON_SLICE_REGISTERED (TENON_LITERAL(1u) << 0)
 
 /** It is a CUDA device's memory. */
-#define TENON_SLICE_CUDA (1u << 1)
+static const uint32_t TENON_SLICE_CUDA = 2;
+#define TENON_SLICE_CUDA (TENON_LITERAL(1u) << 1)
 
 /** What tenon_slice_get_info() reports. */
 typedef struct tenon_slice_info {

@@ -21,13 +21,15 @@ extern "C" {
 typedef struct tenon_source tenon_source;
 
 /** The largest size that an allocator or a source accepts. The smallest is 1, or 0 in a pool. */
-#define TENON_MAX_SIZE (1ull << 56)
+static const uint64_t TENON_MAX_SIZE = 72057594037927936;
+#define TENON_MAX_SIZE (TENON_LITERAL(1ull) << 56)
 
 /**
  * The largest alignment. Alignments are powers of two, and apply to the address, or to the offset
  * where the base is opaque.
  */
-#define TENON_MAX_ALIGNMENT (1ull << 32)
+static const uint64_t TENON_MAX_ALIGNMENT = 4294967296;
+#define TENON_MAX_ALIGNMENT (TENON_LITERAL(1ull) << 32)
 
 /**
  * A piece of memory: a plain value, which needs no release of its own. Where the base is an
@@ -46,34 +48,41 @@ typedef struct tenon_chunk {
 typedef uint32_t tenon_base_kind;
 
 /** An address that the host can read and write. */
-#define TENON_BASE_HOST 0
+static const tenon_base_kind TENON_BASE_HOST = 0;
+#define TENON_BASE_HOST TENON_LITERAL(0)
 
 /** An address on a device. */
-#define TENON_BASE_DEVICE 1
+static const tenon_base_kind TENON_BASE_DEVICE = 1;
+#define TENON_BASE_DEVICE TENON_LITERAL(1)
 
 /** A handle, such as a VkBuffer. Tenon only ever compares it. */
-#define TENON_BASE_OPAQUE 2
+static const tenon_base_kind TENON_BASE_OPAQUE = 2;
+#define TENON_BASE_OPAQUE TENON_LITERAL(2)
 
 /**
  * The chunk overlaps nothing that was allocated since the last trim, freed or not. Engines
  * need this for a tensor that is filled before earlier operations have run.
  */
-#define TENON_ALLOC_SEPARATE (1u << 0)
+static const uint32_t TENON_ALLOC_SEPARATE = 1;
+#define TENON_ALLOC_SEPARATE (TENON_LITERAL(1u) << 0)
 
 /** Only addresses are wanted, to be committed later. For growable sources alone. */
-#define TENON_ALLOC_RESERVE (1u << 1)
+static const uint32_t TENON_ALLOC_RESERVE = 2;
+#define TENON_ALLOC_RESERVE (TENON_LITERAL(1u) << 1)
 
 /**
  * Ask for transparent huge pages everywhere, and commit one at a time: 2 MiB on x86-64. A system
  * that has none gives ordinary pages, with a warning in the log.
  */
-#define TENON_HOST_SOURCE_HUGE_PAGES (1u << 0)
+static const uint32_t TENON_HOST_SOURCE_HUGE_PAGES = 1;
+#define TENON_HOST_SOURCE_HUGE_PAGES (TENON_LITERAL(1u) << 0)
 
 /**
  * Never ask for huge pages, and make no page resident before it is touched. This suits memory that
  * is touched only here and there. It excludes TENON_HOST_SOURCE_HUGE_PAGES.
  */
-#define TENON_HOST_SOURCE_PLAIN_PAGES (1u << 1)
+static const uint32_t TENON_HOST_SOURCE_PLAIN_PAGES = 2;
+#define TENON_HOST_SOURCE_PLAIN_PAGES (TENON_LITERAL(1u) << 1)
 
 /** Options for tenon_source_create_host(). */
 typedef struct tenon_host_source_desc {

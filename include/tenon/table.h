@@ -45,17 +45,20 @@ extern "C" {
 typedef struct tenon_table tenon_table;
 
 /** Read the data even on a hit, and check it against the digest or the key. */
-#define TENON_TABLE_VERIFY (1u << 0)
+static const uint32_t TENON_TABLE_VERIFY = 1;
+#define TENON_TABLE_VERIFY (TENON_LITERAL(1u) << 0)
 
 /** Name the table by `key`. Such tables are never shared with those named by a digest. */
-#define TENON_TABLE_BY_KEY (1u << 1)
+static const uint32_t TENON_TABLE_BY_KEY = 2;
+#define TENON_TABLE_BY_KEY (TENON_LITERAL(1u) << 1)
 
 /**
  * Share one read-only copy on each GPU, or on the host, with this user's other processes that set
  * this flag. It lasts until its last holder releases it or ends. While a process holds such
  * tables, a thread of Tenon's, which blocks all signals, gives them to newcomers. Linux only.
  */
-#define TENON_TABLE_ACROSS_PROCESSES (1u << 2)
+static const uint32_t TENON_TABLE_ACROSS_PROCESSES = 4;
+#define TENON_TABLE_ACROSS_PROCESSES (TENON_LITERAL(1u) << 2)
 
 /** Options for tenon_table_acquire(). */
 typedef struct tenon_table_desc {

@@ -36,16 +36,20 @@ extern "C" {
 typedef struct tenon_seat tenon_seat;
 
 /** Every region that Tenon created has this many seats, numbered from 0. */
-#define TENON_REGION_MAX_SEATS 256
+static const uint32_t TENON_REGION_MAX_SEATS = 256;
+#define TENON_REGION_MAX_SEATS TENON_LITERAL(256)
 
 /** Read the word every millisecond, for a peer that stores without notifying. */
-#define TENON_WAIT_POLL (1u << 0)
+static const uint32_t TENON_WAIT_POLL = 1;
+#define TENON_WAIT_POLL (TENON_LITERAL(1u) << 0)
 
 /** Fail once the holder of `seat` has died or left. If nobody has taken the seat yet, keep waiting. */
-#define TENON_WAIT_WATCH (1u << 1)
+static const uint32_t TENON_WAIT_WATCH = 2;
+#define TENON_WAIT_WATCH (TENON_LITERAL(1u) << 1)
 
 /** Wait until the word equals the value, instead of while it does. */
-#define TENON_WAIT_UNTIL_EQUAL (1u << 2)
+static const uint32_t TENON_WAIT_UNTIL_EQUAL = 4;
+#define TENON_WAIT_UNTIL_EQUAL (TENON_LITERAL(1u) << 2)
 
 /** Options for tenon_region_wait(). */
 typedef struct tenon_wait_desc {
@@ -153,19 +157,24 @@ tenon_status tenon_seat_release(tenon_seat *seat);
 typedef uint32_t tenon_peer_state;
 
 /** Nobody has taken the seat since the region was created or the seat was reset. */
-#define TENON_PEER_AWAITED 0
+static const tenon_peer_state TENON_PEER_AWAITED = 0;
+#define TENON_PEER_AWAITED TENON_LITERAL(0)
 
 /** A live process holds it, though that process may be stopped or stuck. */
-#define TENON_PEER_PRESENT 1
+static const tenon_peer_state TENON_PEER_PRESENT = 1;
+#define TENON_PEER_PRESENT TENON_LITERAL(1)
 
 /** Its last holder released it. */
-#define TENON_PEER_LEFT 2
+static const tenon_peer_state TENON_PEER_LEFT = 2;
+#define TENON_PEER_LEFT TENON_LITERAL(2)
 
 /** Its last holder was killed, exited or called exec without releasing it. */
-#define TENON_PEER_DIED 3
+static const tenon_peer_state TENON_PEER_DIED = 3;
+#define TENON_PEER_DIED TENON_LITERAL(3)
 
 /** The seat cannot be checked, because the region has been removed or no descriptor is free. */
-#define TENON_PEER_UNKNOWN 4
+static const tenon_peer_state TENON_PEER_UNKNOWN = 4;
+#define TENON_PEER_UNKNOWN TENON_LITERAL(4)
 
 /**
  * Tells what has become of a seat's holder.

@@ -52,6 +52,20 @@ tenon_version_string = unchecked("tenon_version_string", c.c_char_p)
 tenon_status_name = unchecked("tenon_status_name", c.c_char_p, c.c_int32)
 tenon_last_error_message = unchecked("tenon_last_error_message", c.c_char_p)
 tenon_last_error_native = unchecked("tenon_last_error_native", c.c_int32)
+
+class tenon_error_info(c.Structure):
+    _fields_ = (
+        ("native", c.c_int32),
+        ("message", c.c_char * 1024),
+    )
+
+tenon_call = checked(
+    "tenon_call",
+    c.c_void_p,
+    c.POINTER(c.c_uint64),
+    c.c_size_t,
+    c.POINTER(tenon_error_info),
+)
 tenon_set_log_callback = checked(
     "tenon_set_log_callback",
     tenon_log_fn,

@@ -7,6 +7,11 @@
 //! TENON_ERR_INVALID_HANDLE. Release each once; releasing NULL succeeds. Objects keep alive what
 //! they need, so the order of releases never matters.
 //!
+//! Bindings. A handle has a pointer's type, but is a 64-bit token and no address. Neither a caller
+//! nor a garbage collector may follow it, so keep it as an opaque pointer or an unsigned 64-bit
+//! integer, and never as a managed reference or a double. Take each constant's type from its
+//! `static const`. Where tasks move between threads, see tenon_call().
+//!
 //! Pointers. Each is NULL or valid until the call returns. NULL gives TENON_ERR_INVALID_ARGUMENT
 //! unless it is said to be allowed. Strings are copied. On failure a handle output is NULL and
 //! other outputs are untouched.
@@ -47,10 +52,12 @@
 //! and may call Tenon. They must not throw, longjmp or be cancelled.
 
 use std::ffi::{CStr, c_char, c_void};
+use std::mem;
 use std::sync::Arc;
 
 use super::support::{
-    MAX_LABEL_LENGTH, OutArray, UserData, boundary, handles, last_message, last_native, write_text,
+    MAX_LABEL_LENGTH, MAX_MESSAGE_SIZE, OutArray, UserData, boundary, handles, last_message,
+    last_native, read_array, write_text,
 };
 use crate::error::ErrorKind;
 use crate::log::{self, Level};
@@ -153,7 +160,7 @@ pub(crate) fn kind_of_status(status: tenon_status) -> ErrorKind {
     entry.map_or(ErrorKind::System, |(_, kind, _)| *kind)
 }
 
-const _: () = assert!(TENON_MAX_LABEL_LENGTH as usize == MAX_LABEL_LENGTH);
+const _: () = assert!(TENON_MAX_LABEL_LENGTH == MAX_LABEL_LENGTH);
 
 /// The system's own reference to an object, such as a region's memory: a file descriptor, or a
 /// HANDLE on Windows. It has a meaning only in its process. Send it as the system provides, for
@@ -165,7 +172,7 @@ pub type tenon_os_handle = i64;
 pub const TENON_WAIT_FOREVER: u64 = 0xFFFF_FFFF_FFFF_FFFFu64;
 
 /// The most bytes in an object's label, which is UTF-8 text that messages use to name it.
-pub const TENON_MAX_LABEL_LENGTH: u32 = 127;
+pub const TENON_MAX_LABEL_LENGTH: usize = 127;
 
 /// Runs once, after Tenon's last use of what it borrowed. It does not run if the call that was
 /// given it fails. It may be NULL.
@@ -225,7 +232,7 @@ pub extern "C" fn tenon_status_name(status: tenon_status) -> *const c_char {
 /// leaves it alone. The wording may change in any release.
 ///
 /// Ownership: the string is valid until this thread's next failure, or its exit.
-/// Threads: a runtime that moves tasks between threads must read it on the thread that failed.
+/// Threads: read it on the thread that failed. A task that cannot stay there uses tenon_call().
 /// Errors: none.
 #[unsafe(no_mangle)]
 pub extern "C" fn tenon_last_error_message() -> *const c_char {
@@ -241,6 +248,63 @@ pub extern "C" fn tenon_last_error_message() -> *const c_char {
 pub extern "C" fn tenon_last_error_native() -> i32 {
     last_native()
 }
+
+/// A copy of what a thread knows about one failure.
+#[repr(C)]
+pub struct tenon_error_info {
+    /// As from tenon_last_error_native().
+    pub native: i32,
+    /// As from tenon_last_error_message().
+    pub message: [c_char; 1024],
+}
+
+/// Calls `function` and returns its status. If that is a failure, it also fills `out_error`, so a
+/// task gets its own call's error whichever thread it runs on next. Success leaves that untouched.
+///
+/// `function` is the address of any function of Tenon's that returns a status. `arguments` has its
+/// `count` arguments in order, each widened to 64 bits. No function has more than 8.
+///
+/// Ownership: as for `function`.
+/// Threads: as for `function`.
+/// Errors: those of `function`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tenon_call(
+    function: *const c_void,
+    arguments: *const u64,
+    count: usize,
+    out_error: *mut tenon_error_info,
+) -> tenon_status {
+    type Function = unsafe extern "C" fn(u64, u64, u64, u64, u64, u64, u64, u64) -> tenon_status;
+    let mut words = [0; 8];
+    let mut status = boundary(|| {
+        ensure!(!function.is_null(), InvalidArgument, "function is NULL");
+        ensure!(!out_error.is_null(), InvalidArgument, "out_error is NULL");
+        let most = words.len();
+        ensure!(count <= most, InvalidArgument, "count is {count}; the most is {most}");
+        // SAFETY: the pointer is NULL or valid.
+        words[..count].copy_from_slice(unsafe { read_array(arguments, count, "arguments") }?);
+        Ok(())
+    });
+    if status == TENON_OK {
+        let [a, b, c, d, e, f, g, h] = words;
+        // SAFETY: every function takes only integers and pointers, as tests/abi.py checks. Each
+        // 64-bit target passes the first eight in a register or a word of their own, and the caller
+        // removes them, so a function ignores the bits and the arguments that it does not have.
+        status =
+            unsafe { mem::transmute::<*const c_void, Function>(function)(a, b, c, d, e, f, g, h) };
+    }
+    if status != TENON_OK && !out_error.is_null() {
+        // SAFETY: the output is valid, though it may be misaligned. A message fits its field.
+        unsafe {
+            let message = CStr::from_ptr(last_message()).to_bytes_with_nul();
+            (&raw mut (*out_error).native).write_unaligned(last_native());
+            (&raw mut (*out_error).message).cast::<u8>().copy_from(message.as_ptr(), message.len());
+        }
+    }
+    status
+}
+
+const _: () = assert!(size_of::<tenon_error_info>() == size_of::<i32>() + MAX_MESSAGE_SIZE);
 
 /// Sets the process's log callback, which receives the failures and warnings that no call can
 /// return. Without one, or with NULL, they are dropped: Tenon never prints.

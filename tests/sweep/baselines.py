@@ -7,7 +7,7 @@ import ctypes as c
 from collections.abc import Callable
 from typing import Any
 
-from .calls import Room
+from .calls import Room, library
 from .declarations import FUNCTIONS, STRUCTS, Variable, ctype
 from .world import DATA, GRANULE, IMAGE, RANK, SHAPE, SIZE, World, destroy
 
@@ -332,6 +332,7 @@ given("fabric_fetch_add", "fabric_swap", "fabric_compare_swap", "fabric_wait")(
 )
 given("transfer_wait_any")(lambda w: {"transfers": [w.transfer], "count": 1})
 fixed("completion_queue_add", id=7)
+fixed("call", function=c.cast(library.tenon_pool_release, c.c_void_p).value, arguments=[0], count=1)
 
 
 @given("completion_queue_collect")

@@ -50,7 +50,7 @@ GIVES_AWAY = {
 # Capacities of outputs. A huge one is harmless, since only the bytes needed are written.
 ROOM = re.compile(r"(format|export|list_\w+|latest_read(_as)?) capacity")
 # Numbers that Tenon can only take on trust: the driver's handles, and the caller's addresses.
-TRUSTED = re.compile(r" (cuda_\w+|array|tensors\.0\.strides\.0)$")
+TRUSTED = re.compile(r" (cuda_\w+|array|arguments\.0|tensors\.0\.strides\.0)$")
 # Numbers that say how much of the caller's memory to touch, and so cannot be merely large.
 EXTENT = re.compile(
     r"(count|stride|(key|name|blob)_size|pitch)$|rect\.(from|to)\.origin"

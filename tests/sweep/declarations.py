@@ -9,7 +9,7 @@ from functools import cache
 from commands import SOURCE
 
 sys.path.append(str(SOURCE / "tools"))
-from python_abi import DECLARATION, VARIABLE  # noqa: E402
+from python_abi import DECLARATION, VARIABLE, read_header  # noqa: E402
 
 COMMENT = re.compile(r"/\*.*?\*/", re.DOTALL)
 
@@ -84,7 +84,7 @@ def fields(text: str) -> dict[str, Variable]:
 
 
 def read_headers() -> None:
-    texts = [path.read_text() for path in sorted((SOURCE / "include/tenon").glob("*.h"))]
+    texts = [read_header(path) for path in sorted((SOURCE / "include/tenon").glob("*.h"))]
     shifts = re.findall(r"^#define (\w+) \(1u << (\d+)\)", "".join(texts), re.MULTILINE)
     flags = {name: 1 << int(shift) for name, shift in shifts}
     aliases = {}

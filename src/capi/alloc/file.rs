@@ -38,11 +38,11 @@ use crate::alloc::{DEFAULT_ALIGNMENT, alignment_or};
 use crate::error::Result;
 
 /// The most bytes in a cache's key, in a model's name and in a chunk's name.
-pub const TENON_CACHE_MAX_KEY_SIZE: u32 = 4096;
+pub const TENON_CACHE_MAX_KEY_SIZE: usize = 4096;
 /// The most unnamed chunks that a model holds at once, and the most named ones.
 pub const TENON_CACHE_MAX_CHUNKS: u32 = 1u32 << 22;
 
-const _: () = assert!(TENON_CACHE_MAX_KEY_SIZE as usize == cache::MAX_KEY_SIZE);
+const _: () = assert!(TENON_CACHE_MAX_KEY_SIZE == cache::MAX_KEY_SIZE);
 const _: () = assert!(TENON_CACHE_MAX_CHUNKS as usize == cache::MAX_CHUNKS);
 
 /// Fail, and write nothing, unless the model is valid.

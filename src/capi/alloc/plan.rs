@@ -20,12 +20,12 @@ use crate::plan::{
 };
 
 /// The most buffers in one problem, and the most pins, gaps and aliases.
-pub const TENON_PLAN_MAX_BUFFERS: u32 = 16000000;
+pub const TENON_PLAN_MAX_BUFFERS: usize = 16000000;
 /// The effort that 0 selects: a few milliseconds.
-pub const TENON_PLAN_DEFAULT_EFFORT: u32 = 4000;
+pub const TENON_PLAN_DEFAULT_EFFORT: u64 = 4000;
 
-const _: () = assert!(TENON_PLAN_MAX_BUFFERS as usize == plan::MAX_BUFFERS);
-const _: () = assert!(TENON_PLAN_DEFAULT_EFFORT as u64 == plan::DEFAULT_EFFORT);
+const _: () = assert!(TENON_PLAN_MAX_BUFFERS == plan::MAX_BUFFERS);
+const _: () = assert!(TENON_PLAN_DEFAULT_EFFORT == plan::DEFAULT_EFFORT);
 
 /// It is proven that no plan is smaller.
 pub const TENON_PLAN_RESULT_OPTIMAL: u32 = 1u32 << 0;

@@ -16,10 +16,10 @@ use crate::alloc::pool::{Pool, RangeState};
 /// The most tags that one process can make.
 pub const TENON_MAX_TAGS: u32 = 65535;
 /// The most bytes in a tag's name, without its terminator.
-pub const TENON_MAX_TAG_LENGTH: u32 = 127;
+pub const TENON_MAX_TAG_LENGTH: usize = 127;
 
 const _: () = assert!(TENON_MAX_TAGS == u16::MAX as u32);
-const _: () = assert!(TENON_MAX_TAG_LENGTH as usize == Tag::MAX_NAME_LENGTH);
+const _: () = assert!(TENON_MAX_TAG_LENGTH == Tag::MAX_NAME_LENGTH);
 
 fn flags_of(tag: Tag) -> u32 {
     (tag.index() as u32) << TAG_SHIFT

@@ -47,7 +47,7 @@ pub const TENON_ACCESS_OVERWRITE: tenon_access = 2;
 pub const TENON_ACCESS_READ_WRITE: tenon_access = 3;
 
 /// The most uses in one call.
-pub const TENON_COMMAND_MAX_USES: u32 = 65536;
+pub const TENON_COMMAND_MAX_USES: usize = 65536;
 
 /// The value of `reserved` which says that `offset` and `size` span a box of the packed pixels.
 const BOX_MARK: u32 = u32::from_be_bytes(*b"box ");
@@ -133,7 +133,7 @@ pub unsafe extern "C" fn tenon_image_use_box(
 
 unsafe fn read_uses(entries: *const tenon_use, count: usize) -> Result<Vec<ObjectUse>> {
     ensure!(
-        count <= TENON_COMMAND_MAX_USES as usize,
+        count <= TENON_COMMAND_MAX_USES,
         LimitExceeded,
         "a call takes at most {TENON_COMMAND_MAX_USES} uses, not {count}"
     );

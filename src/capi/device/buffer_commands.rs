@@ -223,8 +223,8 @@ pub unsafe extern "C" fn tenon_queue_copy_buffer_rect(
 }
 
 /// The most bytes in a fill's pattern.
-pub const TENON_FILL_MAX_PATTERN_SIZE: u32 = 65536;
-const _: () = assert!(TENON_FILL_MAX_PATTERN_SIZE as usize == MAX_PATTERN_SIZE);
+pub const TENON_FILL_MAX_PATTERN_SIZE: usize = 65536;
+const _: () = assert!(TENON_FILL_MAX_PATTERN_SIZE == MAX_PATTERN_SIZE);
 
 /// Repeats a pattern over `size` bytes, greater than 0. `pattern_size` is a power of two that
 /// divides `offset` and `size`.

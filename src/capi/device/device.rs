@@ -282,8 +282,8 @@ pub unsafe extern "C" fn tenon_device_get_info(
 }
 
 /// The most devices in a context.
-pub const TENON_CONTEXT_MAX_DEVICES: u32 = 64;
-const _: () = assert!(TENON_CONTEXT_MAX_DEVICES as usize == crate::device::MAX_DEVICES);
+pub const TENON_CONTEXT_MAX_DEVICES: usize = 64;
+const _: () = assert!(TENON_CONTEXT_MAX_DEVICES == crate::device::MAX_DEVICES);
 
 /// Order commands on different queues by their wait lists alone, not by the bytes that they touch.
 /// Data still moves to where it is needed.

@@ -59,7 +59,7 @@ impl Object for Event {}
 /// TENON_ERR_INVALID_STATE.
 pub const TENON_COMMAND_BLOCKING: u32 = 1u32 << 0;
 /// The most events in a wait list.
-pub const TENON_COMMAND_MAX_WAITS: u32 = 65536;
+pub const TENON_COMMAND_MAX_WAITS: usize = 65536;
 
 /// Options for any command.
 #[repr(C)]
@@ -145,7 +145,7 @@ pub(super) unsafe fn run_ending_command(
 unsafe fn read_wait_list(desc: &tenon_command_desc) -> Result<Vec<Fence>> {
     let count = desc.wait_count;
     ensure!(
-        count <= TENON_COMMAND_MAX_WAITS as usize,
+        count <= TENON_COMMAND_MAX_WAITS,
         LimitExceeded,
         "a command waits for at most {TENON_COMMAND_MAX_WAITS} events, not {count}"
     );

@@ -29,12 +29,12 @@ use crate::fabric::Slice;
 use crate::fabric::blob::{RANK_BLOB_SIZE, SLICE_BLOB_SIZE};
 
 /// The bytes in a rank's blob.
-pub const TENON_FABRIC_BLOB_SIZE: u32 = 256;
+pub const TENON_FABRIC_BLOB_SIZE: usize = 256;
 /// The bytes in a slice's blob. It includes everything that is in its rank's blob.
-pub const TENON_SLICE_BLOB_SIZE: u32 = 320;
+pub const TENON_SLICE_BLOB_SIZE: usize = 320;
 
-const _: () = assert!(TENON_FABRIC_BLOB_SIZE as usize == RANK_BLOB_SIZE);
-const _: () = assert!(TENON_SLICE_BLOB_SIZE as usize == SLICE_BLOB_SIZE);
+const _: () = assert!(TENON_FABRIC_BLOB_SIZE == RANK_BLOB_SIZE);
+const _: () = assert!(TENON_SLICE_BLOB_SIZE == SLICE_BLOB_SIZE);
 
 /// # Safety
 /// `out_blob` is NULL or leads to `capacity` writable bytes.

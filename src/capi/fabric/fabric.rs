@@ -66,11 +66,11 @@ pub const TENON_FABRIC_MAX_RANKS: u32 = 65536;
 /// Strides, bases and allocated slices are multiples of this.
 pub const TENON_FABRIC_GRANULE: u64 = 1u64 << 21;
 /// The most bytes of extra context.
-pub const TENON_FABRIC_MAX_EXTRA_CONTEXT: u32 = 65536;
+pub const TENON_FABRIC_MAX_EXTRA_CONTEXT: usize = 65536;
 
 const _: () = assert!(TENON_FABRIC_MAX_RANKS == MAX_RANKS);
 const _: () = assert!(TENON_FABRIC_GRANULE == GRANULE);
-const _: () = assert!(TENON_FABRIC_MAX_EXTRA_CONTEXT as usize == fabric::MAX_EXTRA_CONTEXT);
+const _: () = assert!(TENON_FABRIC_MAX_EXTRA_CONTEXT == fabric::MAX_EXTRA_CONTEXT);
 
 /// One of the two parts of a fabric's addresses.
 pub type tenon_segment = u32;

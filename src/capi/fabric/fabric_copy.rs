@@ -44,7 +44,7 @@ use crate::fabric::copy::{CopyItem, CopyRequest, Signal, Transfer, copy, try_cop
 pub const TENON_COPY_DEFAULT_TIMEOUT_NS: u64 = 30_000_000_000u64;
 
 /// The most items in one batch.
-pub const TENON_COPY_MAX_ITEMS: u32 = 1_048_576;
+pub const TENON_COPY_MAX_ITEMS: usize = 1_048_576;
 
 /// The signal adds `signal_value` to its word, wrapping around, instead of setting the word to it.
 pub const TENON_COPY_SIGNAL_ADD: u32 = 1u32 << 0;
@@ -217,7 +217,7 @@ unsafe fn copy_items(
     let CopyOptions { timeout_ns, after, signal, incarnation } =
         unsafe { CopyOptions::read(desc) }?;
     ensure!(
-        count <= TENON_COPY_MAX_ITEMS as usize,
+        count <= TENON_COPY_MAX_ITEMS,
         LimitExceeded,
         "a batch has at most {TENON_COPY_MAX_ITEMS} items, not {count}"
     );

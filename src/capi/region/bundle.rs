@@ -25,15 +25,15 @@ use crate::sys::copy::racing_copy;
 
 /// Each tensor starts at a multiple of this many bytes from its bundle's start. Slots, a latest
 /// value's buffers and regions are at least as aligned.
-pub const TENON_BUNDLE_ALIGNMENT: u32 = 64;
+pub const TENON_BUNDLE_ALIGNMENT: u64 = 64;
 /// The most bytes in a tensor's name.
-pub const TENON_BUNDLE_MAX_NAME_LENGTH: u32 = 255;
+pub const TENON_BUNDLE_MAX_NAME_LENGTH: usize = 255;
 /// The most tensors in a bundle.
-pub const TENON_BUNDLE_MAX_TENSORS: u32 = 1048576;
+pub const TENON_BUNDLE_MAX_TENSORS: usize = 1048576;
 
-const _: () = assert!(TENON_BUNDLE_ALIGNMENT as u64 == bundle::ALIGNMENT);
-const _: () = assert!(TENON_BUNDLE_MAX_NAME_LENGTH as usize == bundle::MAX_NAME_LENGTH);
-const _: () = assert!(TENON_BUNDLE_MAX_TENSORS as usize == bundle::MAX_TENSORS);
+const _: () = assert!(TENON_BUNDLE_ALIGNMENT == bundle::ALIGNMENT);
+const _: () = assert!(TENON_BUNDLE_MAX_NAME_LENGTH == bundle::MAX_NAME_LENGTH);
+const _: () = assert!(TENON_BUNDLE_MAX_TENSORS == bundle::MAX_TENSORS);
 
 /// A tensor to put in a bundle.
 #[repr(C)]

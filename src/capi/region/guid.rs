@@ -39,7 +39,7 @@ pub const TENON_GUID_UUID: tenon_guid_form = 2;
 pub const TENON_GUID_DIGITS: tenon_guid_form = 3;
 
 /// The bytes that hold any form, with its terminator.
-pub const TENON_GUID_TEXT_SIZE: u32 = 39;
+pub const TENON_GUID_TEXT_SIZE: usize = 39;
 
 /// Makes a random GUID, which is never zero.
 ///
@@ -105,7 +105,7 @@ pub unsafe extern "C" fn tenon_guid_format(
             BufferTooSmall,
             "{needed} bytes do not fit a capacity of {capacity}"
         );
-        let mut terminated = [0; TENON_GUID_TEXT_SIZE as usize];
+        let mut terminated = [0; TENON_GUID_TEXT_SIZE];
         write_text(&mut terminated, &text);
         // SAFETY: the caller stated `capacity` writable bytes.
         unsafe { out_text.copy_from_nonoverlapping(terminated.as_ptr(), needed) };

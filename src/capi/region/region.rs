@@ -67,10 +67,10 @@ impl Object for Region {
 /// The most dimensions of an array.
 pub const TENON_REGION_MAX_RANK: u32 = 8;
 /// The most bytes in a region's name. macOS allows only 30.
-pub const TENON_REGION_MAX_NAME_LENGTH: u32 = 247;
+pub const TENON_REGION_MAX_NAME_LENGTH: usize = 247;
 
 const _: () = assert!(TENON_REGION_MAX_RANK as usize == region::MAX_RANK);
-const _: () = assert!(TENON_REGION_MAX_NAME_LENGTH as usize >= region::MAX_NAME_LENGTH);
+const _: () = assert!(TENON_REGION_MAX_NAME_LENGTH >= region::MAX_NAME_LENGTH);
 
 /// Create: the region stays, even with no holder, until tenon_region_remove() or the machine's
 /// restart. Only Linux and macOS support this.

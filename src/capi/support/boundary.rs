@@ -9,9 +9,13 @@ use super::write_text;
 use crate::error::{Error, Result};
 use crate::sys::thread::{RunningCall, has_locals};
 
+/// With its terminator. A longer message is cut short.
+pub const MAX_MESSAGE_SIZE: usize = 1024;
+
 // Neither has a destructor, so both still work in `atexit` handlers and static destructors.
 thread_local! {
-    static MESSAGE: UnsafeCell<[c_char; 1024]> = const { UnsafeCell::new([0; 1024]) };
+    static MESSAGE: UnsafeCell<[c_char; MAX_MESSAGE_SIZE]> =
+        const { UnsafeCell::new([0; MAX_MESSAGE_SIZE]) };
     static NATIVE: Cell<i32> = const { Cell::new(0) };
 }
 

@@ -17,7 +17,7 @@ pub use arguments::{
     Extensible, MAX_LABEL_LENGTH, Out, OutArray, OutStruct, check_flags, read_array, read_desc,
     read_desc_or_default, read_label, read_path, read_str, read_value, write_text,
 };
-pub use boundary::{boundary, last_message, last_native};
+pub use boundary::{MAX_MESSAGE_SIZE, boundary, last_message, last_native};
 pub use callback::UserData;
 pub use handles::Handle;
 pub use slots::Object;

@@ -14,6 +14,8 @@ use crate::error::Result;
 use crate::sys::lock::GlobalLock;
 use crate::sys::random;
 
+/// No process has an address this high, so no garbage collector takes a handle for its own memory.
+const LEAST_HANDLE: u64 = 1 << 62;
 const INDEX_BITS: u32 = 24;
 const INDEX_MASK: u64 = (1 << INDEX_BITS) - 1;
 const LIVE: u64 = 1 << (INDEX_BITS - 1);
@@ -81,7 +83,7 @@ impl FreeSlots {
         self.free.try_reserve(self.total + SLOTS_PER_PAGE)?;
         // A random start makes a handle from another copy of the library all but certain to fail.
         let seed = random::bytes().map_or(0, u32::from_ne_bytes);
-        let state = (u64::from(seed >> 1) + 1) << 32;
+        let state = LEAST_HANDLE | u64::from(seed >> 2) << 32;
         let mut slots = Vec::new();
         slots.try_reserve_exact(SLOTS_PER_PAGE)?;
         slots.resize_with(SLOTS_PER_PAGE, || HandleSlot {

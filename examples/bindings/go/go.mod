@@ -1,0 +1,3 @@
+module tenon-client
+
+go 1.22
