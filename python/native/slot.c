@@ -4,6 +4,7 @@
 
 static PyTypeObject *slot_type;
 static uint64_t delivery_count;
+static Slot all_slots = {.previous = &all_slots, .next = &all_slots};
 
 typedef struct Receipt {
     tenon_message message;
@@ -38,6 +39,10 @@ static Slot *find_or_make_slot(Receiver *receiver, const tenon_message *message)
     if (slot) {
         slot->owned = Py_NewRef(receiver->endpoint.owned);
         slot->consumer = receiver->endpoint.handle;
+        slot->made_in = process_number;
+        slot->previous = &all_slots;
+        slot->next = all_slots.next;
+        all_slots.next = slot->next->previous = slot;
     }
     return slot;
 }
@@ -159,7 +164,30 @@ bool discard_returned(Receiver *receiver, uint64_t delivery) {
     return true;
 }
 
+static PyObject *live_slots(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+    PyObject *list = PyList_New(0);
+    for (Slot *slot = all_slots.next; list && slot != &all_slots;) {
+        /* An allocation can run the collector, which must not free this slot. */
+        Py_INCREF((PyObject *)slot);
+        if (slot->made_in == process_number) {
+            PyObject *item =
+                Py_BuildValue("OKK", slot, (unsigned long long)(uintptr_t)slot->message.data,
+                              (unsigned long long)slot->message.size);
+            if (!item || PyList_Append(list, item) < 0) {
+                Py_CLEAR(list);
+            }
+            Py_XDECREF(item);
+        }
+        Slot *next = slot->next;
+        Py_DECREF((PyObject *)slot);
+        slot = next;
+    }
+    return list;
+}
+
 static void slot_dealloc(Slot *self) {
+    self->previous->next = self->next;
+    self->next->previous = self->previous;
     /* These calls fail in a forked child, and leave the message to the parent. */
     if (self->is_held) {
         (self->is_done ? library.consumer_finish : library.consumer_put_back)(self->consumer,
@@ -172,5 +200,7 @@ static void slot_dealloc(Slot *self) {
 bool add_slot_type(PyObject *module) {
     PyType_Slot slots[] = {{Py_tp_dealloc, slot_dealloc}, {0}};
     PyType_Spec spec = {"tenon._native.Slot", sizeof(Slot), 0, FINAL_TYPE, slots};
-    return add_type(module, &spec, NULL, &slot_type);
+    static PyMethodDef functions[] = {{"live_slots", live_slots, METH_NOARGS, NULL}, {0}};
+    return add_type(module, &spec, NULL, &slot_type) &&
+           PyModule_AddFunctions(module, functions) == 0;
 }

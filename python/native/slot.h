@@ -17,6 +17,9 @@ typedef struct Slot {
     bool is_done;
     /* Tells this delivery of the message from all others. */
     uint64_t delivery;
+    unsigned long made_in;
+    /* Its neighbours in the list of all slots. */
+    struct Slot *previous, *next;
 } Slot;
 
 typedef struct Receiver {
@@ -27,6 +30,7 @@ typedef struct Receiver {
     PyObject *returned;
 } Receiver;
 
+/* Also adds `live_slots`. */
 bool add_slot_type(PyObject *module);
 
 /* Waits for the next message. */

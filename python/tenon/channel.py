@@ -28,6 +28,7 @@ from ._arrays import Data, ShapeLike
 from ._awaiting import AwaitableConsumer
 from ._compiled import CompiledHandle
 from ._convert import unsigned
+from ._forks import consumed_channels
 from ._handle import LossReportingHandle, OwnedHandle, OwnedHandleWithStatus
 from ._layouts import Bundle, BundleLayout
 from ._names import Name
@@ -166,7 +167,24 @@ class Channel(LossReportingHandle):
         owned = OwnedHandle(_abi.tenon_consumer_release)
         create = partial(_abi.tenon_consumer_create, self._handle, flags)
         wait_in_steps(lambda ns: create(ns, ctypes.byref(owned)), timeout, BusyError)
+        consumed_channels.add(self)
         return Consumer(owned)
+
+    def _reopen(self) -> None:
+        """Takes a new mapping, or else closes, as it must if the channel has been removed."""
+        try:
+            # The export fails if the name is now another channel's.
+            handle = self.export_handle()
+            try:
+                if self.name:
+                    again = Channel.open(self.name, any_owner=self._any_owner)
+                else:
+                    again = Channel.from_handle(handle, any_owner=self._any_owner)
+            finally:
+                _os_handles.close_handle(handle)
+            self._owned, again._owned = again._owned, None
+        except (OSError, ValueError):
+            self._owned = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         self._require_open()

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import tenon
-from processes import KILLED, LONG_TIMEOUT, die, needs_fork, run
+from processes import KILLED, LONG_TIMEOUT, child, die, needs_fork, run
 from tenon import Channel
 
 
@@ -203,3 +203,28 @@ def test_a_forked_child_cannot_use_a_message_or_a_draft(channel: Channel) -> Non
                         _ = inherited.array
 
             run(look, method="fork")
+
+
+@needs_fork
+@pytest.mark.parametrize("nameless", [False, True])
+@pytest.mark.parametrize("size", [8, 100_000])
+def test_a_forked_child_keeps_the_bytes_of_a_view(size: int, nameless: bool) -> None:
+    channel = Channel.create(size, lane_count=2, depth=1, nameless=nameless)
+    producer, consumer = channel.producer(0), channel.consumer()
+    reused = tenon.Region.create(1, np.uint32)
+    producer.send(np.full(size, 1, np.uint8))
+    with consumer.borrow() as message:
+        views = [message.array[1:]]
+
+    def look_and_answer() -> None:
+        reused.wait(0, 0, timeout=LONG_TIMEOUT)
+        assert (views[0] == 1).all()
+        with channel.producer(1) as own:
+            own.send(np.full(size, 3, np.uint8))
+        assert (views[0] == 1).all()
+
+    with child(look_and_answer, method="fork"):
+        views.clear()
+        producer.send(np.full(size, 2, np.uint8), timeout=0)
+        reused.store(0, 1)
+    assert sorted(consumer.receive(timeout=0).sum() for _ in range(2)) == [2 * size, 3 * size]
