@@ -36,6 +36,16 @@ static void *idle_in_a_call(void *unused) {
     return unused;
 }
 
+static void *idle_in_a_wait(void *unused) {
+    tenon_latest_desc desc = {.struct_size = sizeof desc, .capacity = 1};
+    tenon_latest *latest;
+    uint64_t version;
+    CHECK_OK(tenon_latest_create(&desc, &latest));
+    is_ready = true;
+    CHECK_OK(tenon_latest_wait(latest, 0, TENON_WAIT_FOREVER, &version));
+    return unused;
+}
+
 static void *allocate_for_ever(void *unused) {
     for (;; is_ready = true) {
         tenon_chunk chunk = take(pool, 64);
@@ -76,6 +86,12 @@ static void calls_are_refused_once_a_thread_was_killed_in_one(void) {
     CHECK_EQ(status_at_exit(idle_in_a_call), TENON_ERR_INVALID_STATE);
 }
 
+/* A waiter wakes now and then to look at its peer, and may be killed just then. */
+static void calls_work_if_a_thread_was_killed_asleep_in_a_wait(void) {
+    for (int tries = 1; status_at_exit(idle_in_a_wait) != TENON_OK; tries++)
+        CHECK(tries < 20);
+}
+
 static void a_busy_thread_never_makes_a_destructor_hang(void) {
     for (uint64_t round = 0; round < process_kill_count(10); round++) {
         tenon_status status = status_at_exit(allocate_for_ever);
@@ -86,6 +102,7 @@ static void a_busy_thread_never_makes_a_destructor_hang(void) {
 int main(void) {
     RUN(calls_work_if_no_thread_was_killed_in_one);
     RUN(calls_are_refused_once_a_thread_was_killed_in_one);
+    RUN(calls_work_if_a_thread_was_killed_asleep_in_a_wait);
     RUN(a_busy_thread_never_makes_a_destructor_hang);
     return check_finish();
 }

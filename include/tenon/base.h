@@ -45,9 +45,10 @@
  * functions are still declared and exported, and each gives TENON_ERR_UNSUPPORTED.
  *
  * Exit on Windows. Windows kills a process's other threads before it runs the static destructors
- * of its DLLs. If one of them was in a call, even a wait, every later call does nothing and gives
- * TENON_ERR_INVALID_STATE. That includes releases, so peers see a death and no cache is sealed.
- * Join such threads first. The program's own destructors run earlier, and are not affected.
+ * of its DLLs. If one of them was in a call, other than asleep in a wait on a region, a channel or
+ * a latest value, every later call does nothing and gives TENON_ERR_INVALID_STATE. That includes
+ * releases, so peers see a death and no cache is sealed. Join such threads first. The program's own
+ * destructors run earlier, and are not affected.
  *
  * Callbacks. They run on the thread of whichever call needs them, with no lock of Tenon's held,
  * and may call Tenon. They must not throw, longjmp or be cancelled.

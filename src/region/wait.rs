@@ -11,6 +11,7 @@ use std::{hint, thread};
 
 use crate::deadline::Deadline;
 use crate::error::Result;
+use crate::sys::thread::RunningCall;
 
 /// This bounds how late a waiter learns of an event that wakes nobody: a peer's death, the release
 /// of its own handle, or a store whose writer was killed before it could notify.
@@ -65,7 +66,7 @@ impl Waiter {
         loop {
             let remaining = deadline.remaining();
             if !remaining.is_zero() {
-                sleep(remaining.min(LONGEST_SLEEP));
+                RunningCall::pause_for(|| sleep(remaining.min(LONGEST_SLEEP)));
             }
             if let Some(found) = read() {
                 return Ok(found);

@@ -11,4 +11,9 @@ impl RunningCall {
     pub fn begin() -> Option<Self> {
         Some(Self)
     }
+
+    #[inline(always)]
+    pub fn pause_for(sleep: impl FnOnce()) {
+        sleep();
+    }
 }

@@ -22,16 +22,29 @@ impl RunningCall {
     #[inline]
     pub fn begin() -> Option<Self> {
         windows_link::link!("ntdll.dll" "system" fn RtlDllShutdownInProgress() -> u8);
-        // SAFETY: neither call has preconditions.
-        let (is_ending, thread) =
-            unsafe { (RtlDllShutdownInProgress() != 0, GetCurrentThreadId()) };
-        if is_ending && was_any_cut_short() {
+        // SAFETY: the call has no preconditions.
+        if unsafe { RtlDllShutdownInProgress() != 0 } && was_any_cut_short() {
             return None;
         }
-        let count = &COUNTS[thread as usize % COUNTS.len()];
+        let count = own_count();
         count.0.fetch_add(1, Ordering::Acquire);
         Some(Self(count))
     }
+
+    /// Runs a part of this thread's call in which it holds no lock, and so may be killed.
+    #[inline]
+    pub fn pause_for(sleep: impl FnOnce()) {
+        let count = own_count();
+        count.0.fetch_sub(1, Ordering::Release);
+        sleep();
+        count.0.fetch_add(1, Ordering::Acquire);
+    }
+}
+
+#[inline]
+fn own_count() -> &'static Count {
+    // SAFETY: the call has no preconditions.
+    &COUNTS[unsafe { GetCurrentThreadId() } as usize % COUNTS.len()]
 }
 
 impl Drop for RunningCall {

@@ -92,6 +92,10 @@ pub mod thread {
         pub fn begin() -> Option<Self> {
             Some(Self)
         }
+
+        pub fn pause_for(sleep: impl FnOnce()) {
+            sleep();
+        }
     }
 }
 
