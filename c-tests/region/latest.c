@@ -143,6 +143,25 @@ static void each_lost_writer_is_reported_once_and_versions_go_on(void) {
     CHECK_OK(tenon_latest_release(latest));
 }
 
+static void a_writer_that_is_replaced_at_once_is_reported(void) {
+    tenon_latest *latest = create_latest(CAPACITY);
+    tenon_latest_info info = info_of(latest);
+    process child = process_spawn_with(publish_one_and_stall, info.name, sizeof info.name);
+    process_receive(child);
+    process_kill(child);
+    tenon_latest_writer *writer = create_writer(latest);
+    tenon_latest *newcomer = open_latest(info.name, 0);
+    uint64_t version = 0;
+    CHECK_STATUS(read_version(latest, &version, 0), TENON_ERR_PEER_LOST);
+    CHECK_MESSAGE("replaced");
+    CHECK_STATUS(read_version(latest, &version, 0), TENON_ERR_TIMEOUT);
+    CHECK_STATUS(read_version(newcomer, &version, 0), TENON_ERR_TIMEOUT);
+    CHECK_OK(tenon_latest_writer_release(writer));
+    CHECK_STATUS(read_version(latest, &version, 0), TENON_ERR_PEER_LOST);
+    CHECK_OK(tenon_latest_release(newcomer));
+    CHECK_OK(tenon_latest_release(latest));
+}
+
 static void report_two_waits(process parent, void *name) {
     tenon_latest *latest = open_latest(name, TENON_REGION_READ_ONLY);
     uint64_t version = 0;
@@ -235,6 +254,7 @@ int main(void) {
     RUN(a_write_in_place_is_unseen_until_committed);
     RUN(bad_arguments_and_a_lost_name_are_refused);
     RUN(each_lost_writer_is_reported_once_and_versions_go_on);
+    RUN(a_writer_that_is_replaced_at_once_is_reported);
     RUN(sleeping_readers_wake_for_a_value_and_for_a_death);
     RUN_WITH_FORK(a_forked_child_reads_but_does_not_write);
     RUN(release_ends_blocked_calls);

@@ -55,31 +55,93 @@ static void handle_faults(bool begins) {
 }
 #endif
 
-static void an_overtaken_reader_retries_until_its_deadline(void) {
-    tenon_latest *latest = create_latest(CAPACITY);
+static uint8_t *start_overtaker(tenon_latest *latest) {
     uint8_t *bytes = system_map(CAPACITY, SYSTEM_READ_WRITE);
     CHECK(bytes);
     overtaker.writer = create_writer(latest);
     overtaker.pages[0] = bytes;
     overtaker.pages[1] = bytes + CAPACITY / 4;
-    publish_version(overtaker.writer, ++overtaker.version);
+    publish_version(overtaker.writer, overtaker.version = 1);
     handle_faults(true);
+    return bytes;
+}
 
-    tenon_latest_value value;
-    overtaker.faults_left = 20;
+static void overtake_copies(uint64_t count) {
+    overtaker.faults_left = count;
     system_protect(overtaker.pages[1], system_page_size(), SYSTEM_NO_ACCESS);
-    CHECK_OK(tenon_latest_read(latest, 0, LONG_TIMEOUT, bytes, CAPACITY, &value));
-    CHECK(value.version == 61 && value.size == size_of_version(61));
-    CHECK(bytes[0] == byte_of_version(61) && memcmp(bytes, bytes + 1, value.size - 1) == 0);
+}
 
-    overtaker.faults_left = UINT64_MAX;
-    system_protect(overtaker.pages[1], system_page_size(), SYSTEM_NO_ACCESS);
-    CHECK_STATUS(tenon_latest_read(latest, 0, 0, bytes, CAPACITY, &value), TENON_ERR_BUSY);
-    CHECK_STATUS(tenon_latest_read(latest, 0, MILLISECOND, bytes, CAPACITY, &value),
-                 TENON_ERR_BUSY);
+static void stop_overtaker(void) {
     handle_faults(false);
-    system_unmap(bytes, CAPACITY);
     CHECK_OK(tenon_latest_writer_release(overtaker.writer));
+}
+
+static bool is_all(const uint8_t *bytes, uint64_t size, uint8_t byte) {
+    return bytes[0] == byte && memcmp(bytes, bytes + 1, size - 1) == 0;
+}
+
+static void a_read_that_has_changed_the_buffer_outlasts_its_timeout(void) {
+    tenon_latest *latest = create_latest(CAPACITY);
+    uint8_t *bytes = start_overtaker(latest);
+    tenon_latest_value value;
+    /* These outlast a read's three attempts, but not the three more that it makes however late. */
+    overtake_copies(7);
+    CHECK_OK(tenon_latest_read(latest, 0, 0, bytes, CAPACITY, &value));
+    CHECK(value.version == 22 && value.size == size_of_version(22));
+    CHECK(is_all(bytes, value.size, byte_of_version(22)));
+    stop_overtaker();
+    system_unmap(bytes, CAPACITY);
+    CHECK_OK(tenon_latest_release(latest));
+}
+
+static void a_read_that_can_never_finish_leaves_no_mixture(void) {
+    tenon_latest *latest = create_latest(CAPACITY);
+    uint8_t *bytes = start_overtaker(latest);
+    tenon_latest_value value;
+    overtake_copies(UINT64_MAX);
+    CHECK_STATUS(tenon_latest_read(latest, 0, 0, bytes, CAPACITY, &value), TENON_ERR_BUSY);
+    CHECK(is_all(bytes, CAPACITY, 0));
+    stop_overtaker();
+    system_unmap(bytes, CAPACITY);
+    CHECK_OK(tenon_latest_release(latest));
+}
+
+enum { LARGE = 32 << 20 };
+
+/* It fills nothing, so it is far faster than any copy. */
+static void commit_until_killed(process parent, void *name) {
+    tenon_latest_writer *writer = create_writer(open_latest(name, 0));
+    for (uint64_t version = 1;; version++) {
+        void *data;
+        CHECK_OK(tenon_latest_writer_acquire(writer, &data));
+        memcpy(data, &version, sizeof version);
+        memcpy((char *)data + LARGE - sizeof version, &version, sizeof version);
+        CHECK_OK(tenon_latest_writer_commit(writer, LARGE, NULL));
+        if (version == 10000)
+            process_send(parent, 0);
+    }
+}
+
+static void a_writer_that_is_too_fast_leaves_the_buffer_as_it_was(void) {
+    tenon_latest *latest = create_latest(LARGE);
+    tenon_latest_info info = info_of(latest);
+    uint64_t *words = system_map(LARGE, SYSTEM_READ_WRITE), last = LARGE / sizeof *words - 1;
+    CHECK(words);
+    process writer = process_spawn_with(commit_until_killed, info.name, sizeof info.name);
+    process_receive(writer);
+    for (int round = 0; round < 4; round++) {
+        if (round == 3)
+            process_kill(writer);
+        tenon_latest *reader = open_latest(info.name, TENON_REGION_READ_ONLY);
+        tenon_latest_value value;
+        words[0] = words[last] = 1;
+        tenon_status status = tenon_latest_read(reader, 0, 0, words, LARGE, &value);
+        CHECK(status == TENON_OK || (status == TENON_ERR_BUSY && round < 3));
+        CHECK_EQ(words[0], status == TENON_OK ? value.version : 1);
+        CHECK_EQ(words[last], words[0]);
+        CHECK_OK(tenon_latest_release(reader));
+    }
+    system_unmap(words, LARGE);
     CHECK_OK(tenon_latest_release(latest));
 }
 
@@ -232,7 +294,9 @@ static void random_kills_tear_and_lose_nothing(void) {
 }
 
 int main(void) {
-    RUN_WITHOUT_VALGRIND(an_overtaken_reader_retries_until_its_deadline);
+    RUN_WITHOUT_VALGRIND(a_read_that_has_changed_the_buffer_outlasts_its_timeout);
+    RUN_WITHOUT_VALGRIND(a_read_that_can_never_finish_leaves_no_mixture);
+    RUN_NATIVE(a_writer_that_is_too_fast_leaves_the_buffer_as_it_was);
     RUN(the_header_is_fixed_and_checked_on_open);
     RUN(damage_is_an_error_and_publishing_repairs_it);
     RUN(no_scribble_crashes_a_call);

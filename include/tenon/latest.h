@@ -147,14 +147,16 @@ typedef struct tenon_latest_value {
  * `out_data`. Pass 0 for any version, or the last one read for the next.
  *
  * A copy starts again if the writer meanwhile publishes two versions and begins a third. A read
- * makes at least three attempts whatever its timeout, and never stops in the middle of one.
+ * makes at least three attempts whatever its timeout. If the writer has lately been that fast, it
+ * copies through temporary memory. Once it has changed the buffer, it goes on for up to a second
+ * beyond its timeout.
  *
  * Ownership: nothing changes hands.
  * Threads: any.
- * Errors: those of tenon_latest_wait(), of which TENON_ERR_TIMEOUT and TENON_ERR_PEER_LOST leave
- * the buffer untouched; TENON_ERR_BUFFER_TOO_SMALL, with `*out_value` set; TENON_ERR_BUSY if the
- * writer overtook every copy until the time ran out. After any error but the first two, the buffer
- * may hold parts of several versions.
+ * Errors: those of tenon_latest_wait(); TENON_ERR_BUFFER_TOO_SMALL, with `*out_value` set;
+ * TENON_ERR_BUSY if the writer overtook every copy until the time ran out. A read that fails leaves
+ * the buffer as it was, unless it had begun to fill it and no whole version could follow. It then
+ * zeroes what it wrote.
  */
 TENON_API
 tenon_status tenon_latest_read(tenon_latest *latest,
@@ -171,8 +173,7 @@ tenon_status tenon_latest_read(tenon_latest *latest,
  * Ownership: nothing changes hands.
  * Threads: any.
  * Errors: those of tenon_latest_read(); TENON_ERR_MISMATCH, with `*out_value` and `*out_layout`
- * set, which leaves the buffer untouched unless the writer overtook a copy of an earlier version;
- * TENON_ERR_UNSUPPORTED if a later release wrote a layout that this one cannot read.
+ * set; TENON_ERR_UNSUPPORTED if a later release wrote a layout that this one cannot read.
  */
 TENON_API
 tenon_status tenon_latest_read_as(tenon_latest *latest,
@@ -187,15 +188,14 @@ tenon_status tenon_latest_read_as(tenon_latest *latest,
 /**
  * Waits up to `timeout_ns` for a version above `newer_than`, and gives the newest without copying.
  *
- * It checks for a lost writer every 10 ms, and may miss one that is replaced sooner. After
- * tenon_region_remove(), an earlier death counts as a close, and a later one shows only as a
- * timeout.
+ * It checks for a lost writer every 10 ms. After tenon_region_remove(), an earlier death counts as
+ * a close, and a later one shows only as a timeout.
  *
  * Ownership: nothing changes hands.
  * Threads: any.
- * Errors: TENON_ERR_TIMEOUT; TENON_ERR_PEER_LOST if there is no such version and the writer has
- * died or closed; TENON_ERR_CORRUPT if it is damaged. A handle reports each lost writer once, so
- * the next call waits for a replacement.
+ * Errors: TENON_ERR_TIMEOUT; TENON_ERR_CORRUPT if it is damaged; TENON_ERR_PEER_LOST if there is no
+ * such version and a writer has died or closed since this handle last said so, even if it has been
+ * replaced. The next call waits again.
  */
 TENON_API
 tenon_status tenon_latest_wait(tenon_latest *latest,

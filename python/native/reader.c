@@ -118,9 +118,15 @@ static PyObject *read_into(Reader *self, PyObject *const *arguments, Py_ssize_t 
         return NULL;
     }
     read.capacity = array_size(out);
-    return copy_value(self, &read, arguments[2]) && require_size(out, read.found.size)
-               ? PyLong_FromUnsignedLongLong(read.found.version)
-               : NULL;
+    if (!copy_value(self, &read, arguments[2])) {
+        return NULL;
+    }
+    /* A shorter version may have come since the size was found, and must not mix with the last. */
+    if (read.found.size < read.capacity) {
+        memset(read.data, 0, (size_t)read.found.size);
+    }
+    return require_size(out, read.found.size) ? PyLong_FromUnsignedLongLong(read.found.version)
+                                              : NULL;
 }
 
 bool add_reader_type(PyObject *module) {

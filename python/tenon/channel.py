@@ -174,14 +174,14 @@ class Channel(LossReportingHandle):
         """Takes a new mapping, or else closes, as it must if the channel has been removed."""
         try:
             # The export fails if the name is now another channel's.
-            handle = self.export_handle()
+            handle = self.export_os_handle()
             try:
                 if self.name:
                     again = Channel.open(self.name, any_owner=self._any_owner)
                 else:
-                    again = Channel.from_handle(handle, any_owner=self._any_owner)
+                    again = Channel.from_os_handle(handle, any_owner=self._any_owner)
             finally:
-                _os_handles.close_handle(handle)
+                _os_handles.close_os_handle(handle)
             self._owned, again._owned = again._owned, None
         except (OSError, ValueError):
             self._owned = None

@@ -164,9 +164,8 @@ class Latest(CompiledHandle, AwaitableLatest):
 
         `out` is an array, a writable buffer or a tensor in host memory.
         The value must have the type and shape of `out`, or its size if either is plain bytes.
-        TimeoutError, PeerLostError and MismatchError leave `out` as it was, unless the writer
-        changes the value's type or size during this call. After BusyError, `out` may hold parts of
-        several versions.
+        A failure leaves `out` as it was, unless the writer changes its pace, or the value's type or
+        size, during this call. What had been written is then zeroed.
         """
         return self._calls.read_into(_arrays.writable(out, "out"), newer_than, timeout)
 

@@ -129,6 +129,11 @@ impl WriterEpoch {
         }
     }
 
+    /// How many writers came before this one. Each has died or closed.
+    pub fn earlier_writers(self) -> u64 {
+        self.0.saturating_sub(1) / 2
+    }
+
     pub fn after_arrival(self) -> Self {
         Self(self.0.wrapping_add(1) | 1)
     }

@@ -32,13 +32,13 @@
 use std::ffi::c_char;
 use std::sync::Arc;
 
+use super::arguments::{
+    create_options, name_field, open_options, read_desc_name, read_name, write_export,
+};
 use super::base::{tenon_os_handle, tenon_status};
 use super::consumer::tenon_consumer;
 use super::producer::{release_and_close, tenon_producer};
-use super::region::{
-    TENON_REGION_ANY_OWNER, create_options, name_field, open_options, read_desc_name, read_name,
-    write_export,
-};
+use super::region::TENON_REGION_ANY_OWNER;
 use super::support::handles::{self, Kind};
 use super::support::{
     Extensible, Handle, Object, Out, OutStruct, boundary, check_flags, read_desc,

@@ -14,12 +14,14 @@ use std::ffi::{c_char, c_void};
 use std::ptr;
 use std::sync::Arc;
 
-use super::base::{tenon_os_handle, tenon_status};
-use super::layout::{LayoutQuery, read_stated, tenon_layout};
-use super::region::{
-    TENON_REGION_ANY_OWNER, TENON_REGION_READ_ONLY, create_options, is_read_only_export,
-    name_field, open_options, read_desc_name, read_name, write_export,
+use super::arguments::{
+    create_options, is_read_only_export, name_field, open_options, read_desc_name, read_name,
+    write_export,
 };
+use super::base::{tenon_os_handle, tenon_status};
+use super::latest_copy::read_into;
+use super::layout::{LayoutQuery, read_stated, tenon_layout};
+use super::region::{TENON_REGION_ANY_OWNER, TENON_REGION_READ_ONLY};
 use super::support::handles::{self, Kind};
 use super::support::{
     Extensible, Handle, Object, Out, OutStruct, boundary, check_flags, read_desc, write_unless_null,
@@ -243,14 +245,16 @@ fn check_bytes(bytes: *const c_void, size: usize, name: &str) -> Result<()> {
 /// `out_data`. Pass 0 for any version, or the last one read for the next.
 ///
 /// A copy starts again if the writer meanwhile publishes two versions and begins a third. A read
-/// makes at least three attempts whatever its timeout, and never stops in the middle of one.
+/// makes at least three attempts whatever its timeout. If the writer has lately been that fast, it
+/// copies through temporary memory. Once it has changed the buffer, it goes on for up to a second
+/// beyond its timeout.
 ///
 /// Ownership: nothing changes hands.
 /// Threads: any.
-/// Errors: those of tenon_latest_wait(), of which TENON_ERR_TIMEOUT and TENON_ERR_PEER_LOST leave
-/// the buffer untouched; TENON_ERR_BUFFER_TOO_SMALL, with `*out_value` set; TENON_ERR_BUSY if the
-/// writer overtook every copy until the time ran out. After any error but the first two, the buffer
-/// may hold parts of several versions.
+/// Errors: those of tenon_latest_wait(); TENON_ERR_BUFFER_TOO_SMALL, with `*out_value` set;
+/// TENON_ERR_BUSY if the writer overtook every copy until the time ran out. A read that fails leaves
+/// the buffer as it was, unless it had begun to fill it and no whole version could follow. It then
+/// zeroes what it wrote.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tenon_latest_read(
     latest: *mut tenon_latest,
@@ -275,8 +279,7 @@ pub unsafe extern "C" fn tenon_latest_read(
 /// Ownership: nothing changes hands.
 /// Threads: any.
 /// Errors: those of tenon_latest_read(); TENON_ERR_MISMATCH, with `*out_value` and `*out_layout`
-/// set, which leaves the buffer untouched unless the writer overtook a copy of an earlier version;
-/// TENON_ERR_UNSUPPORTED if a later release wrote a layout that this one cannot read.
+/// set; TENON_ERR_UNSUPPORTED if a later release wrote a layout that this one cannot read.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tenon_latest_read_as(
     latest: *mut tenon_latest,
@@ -295,14 +298,11 @@ pub unsafe extern "C" fn tenon_latest_read_as(
                 (Out::new(out_value, "out_value")?, LayoutQuery::new(wanted, out_layout)?)
             };
             check_bytes(out_data, capacity, "out_data")?;
-            let copy = |value, info: &VersionInfo| {
-                if query.check(info.label, info.size).is_ok() {
-                    // SAFETY: `read` offers mapped bytes, and no more than the caller has room for.
-                    unsafe { racing_copy(value, out_data.cast(), info.size as usize) };
-                }
-            };
-            let deadline = Deadline::after_ns(timeout_ns);
-            let info = latest.call(|it| it.read(newer_than, deadline, capacity as u64, copy))?;
+            let is_wanted = |info: &VersionInfo| query.check(info.label, info.size).is_ok();
+            let (deadline, buffer) = (Deadline::after_ns(timeout_ns), (out_data.cast(), capacity));
+            // SAFETY: the caller stated `capacity` writable bytes.
+            let info = latest
+                .call(|it| unsafe { read_into(it, newer_than, deadline, buffer, is_wanted) })?;
             let VersionInfo { version, size, label } = info;
             out.write(tenon_latest_value { version, size });
             query.answer(label, size)?;
@@ -318,15 +318,14 @@ pub unsafe extern "C" fn tenon_latest_read_as(
 
 /// Waits up to `timeout_ns` for a version above `newer_than`, and gives the newest without copying.
 ///
-/// It checks for a lost writer every 10 ms, and may miss one that is replaced sooner. After
-/// tenon_region_remove(), an earlier death counts as a close, and a later one shows only as a
-/// timeout.
+/// It checks for a lost writer every 10 ms. After tenon_region_remove(), an earlier death counts as
+/// a close, and a later one shows only as a timeout.
 ///
 /// Ownership: nothing changes hands.
 /// Threads: any.
-/// Errors: TENON_ERR_TIMEOUT; TENON_ERR_PEER_LOST if there is no such version and the writer has
-/// died or closed; TENON_ERR_CORRUPT if it is damaged. A handle reports each lost writer once, so
-/// the next call waits for a replacement.
+/// Errors: TENON_ERR_TIMEOUT; TENON_ERR_CORRUPT if it is damaged; TENON_ERR_PEER_LOST if there is no
+/// such version and a writer has died or closed since this handle last said so, even if it has been
+/// replaced. The next call waits again.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tenon_latest_wait(
     latest: *mut tenon_latest,

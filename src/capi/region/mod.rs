@@ -1,5 +1,6 @@
 //! The `region` part: regions, waits, channels and latest values.
 
+mod arguments;
 pub mod bundle;
 pub mod channel;
 pub mod consumer;
@@ -7,6 +8,7 @@ pub mod dtype;
 pub mod event_loop;
 pub mod guid;
 pub mod latest;
+mod latest_copy;
 pub mod layout;
 pub mod message;
 pub mod producer;

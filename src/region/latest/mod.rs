@@ -4,6 +4,7 @@
 //! so they can neither block the writer nor harm it by dying.
 
 mod format;
+mod pace;
 mod value;
 mod writer;
 

@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::{AtomicU64, fence};
 
 use super::format::{self, MAX_VERSION, VersionBuffer};
+use super::pace::Pace;
 use crate::deadline::Deadline;
 use crate::error::Result;
 use crate::region::bell::Bell;
@@ -32,27 +33,26 @@ pub struct LatestValue {
     region: Region,
     /// This is copied from the header once, so that later damage cannot move a buffer.
     capacity: u64,
-    /// The epoch of the last writer whose death or close this object has reported.
-    reported_epoch: AtomicU64,
+    /// How many lost writers this object has reported, or need not report.
+    reported_losses: AtomicU64,
     /// The newest version that a wait or a read on this object has given or passed over.
     seen_version: AtomicU64,
+    pace: Pace,
 }
 
 impl LatestValue {
-    fn new(region: Region, capacity: u64) -> Self {
-        Self {
-            region,
-            capacity,
-            reported_epoch: AtomicU64::new(0),
-            seen_version: AtomicU64::new(0),
-        }
+    fn new(region: Region, capacity: u64) -> Result<Self> {
+        let [epoch] = region.memory().u64s_at(WRITER_EPOCH_AT)?;
+        let reported_losses = AtomicU64::new(WriterEpoch(load_u64(epoch)).earlier_writers());
+        let (seen_version, pace) = (AtomicU64::new(0), Pace::new());
+        Ok(Self { region, capacity, reported_losses, seen_version, pace })
     }
 
     pub fn create(name: Option<Name>, capacity: u64, options: CreateOptions) -> Result<Self> {
         format::check_capacity(capacity)?;
         let (size, header) = (format::region_size(capacity), format::encode_header(capacity)?);
         let region = Region::create_for(Role::Latest, name, size, options, &header)?;
-        Ok(Self::new(region, capacity))
+        Self::new(region, capacity)
     }
 
     pub fn open(name: &Name, options: OpenOptions, deadline: Deadline) -> Result<Self> {
@@ -67,7 +67,7 @@ impl LatestValue {
         let capacity = format::load_capacity(region.memory());
         let capacity =
             capacity.map_err(|error| error.labelled("latest", region.name().as_str()))?;
-        Ok(Self::new(region, capacity))
+        Self::new(region, capacity)
     }
 
     pub fn export(&self, read_only: bool) -> Result<OsHandle> {
@@ -80,6 +80,10 @@ impl LatestValue {
 
     pub fn capacity(&self) -> u64 {
         self.capacity
+    }
+
+    pub fn pace(&self) -> &Pace {
+        &self.pace
     }
 
     /// The newest version, or 0 if nothing has been published.
@@ -183,30 +187,32 @@ impl LatestValue {
         self.region.waiter().interrupt();
     }
 
-    /// The epoch of a writer whose loss has not been reported, and how it ended.
+    /// How many writers have been lost and how the last one ended, unless that has been reported.
     fn unreported_loss(&self) -> Result<Option<(u64, &'static str)>> {
-        let word = self.epoch()?;
-        let epoch = load_u64(word);
-        if epoch == self.reported_epoch.load(Relaxed) {
+        let (word, reported) = (self.epoch()?, self.reported_losses.load(Relaxed));
+        let epoch = WriterEpoch(load_u64(word));
+        let earlier = epoch.earlier_writers();
+        if reported > earlier {
             return Ok(None);
         }
-        Ok(match self.state_of(word, WriterEpoch(epoch)) {
-            PeerState::Died => Some((epoch, "died")),
-            PeerState::Left => Some((epoch, "closed")),
-            _ => None,
+        Ok(match self.state_of(word, epoch) {
+            PeerState::Died => Some((earlier + 1, "died after")),
+            PeerState::Left => Some((earlier + 1, "closed after")),
+            _ => {
+                (earlier > reported).then_some((earlier, "has been replaced, and the value is at"))
+            }
         })
     }
 
-    /// Fails once for each writer that has died or closed.
+    /// Fails once if writers have died or closed since it last did.
     fn check_writer(&self, newer_than: u64) -> Result<()> {
-        let reported = self.reported_epoch.load(Relaxed);
-        let Some((epoch, how)) = self.unreported_loss()? else { return Ok(()) };
+        let Some((losses, how)) = self.unreported_loss()? else { return Ok(()) };
         // If the writer published before it left, this wait succeeds and the next one gets the
         // report.
         let version = self.version()?;
-        let must_report = version <= newer_than
-            && self.reported_epoch.compare_exchange(reported, epoch, Relaxed, Relaxed).is_ok();
-        ensure!(!must_report, PeerLost, "its writer {how} after version {version}");
+        let must_report =
+            version <= newer_than && self.reported_losses.fetch_max(losses, Relaxed) < losses;
+        ensure!(!must_report, PeerLost, "its writer {how} version {version}");
         Ok(())
     }
 
