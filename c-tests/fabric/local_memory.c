@@ -1,6 +1,7 @@
 /* Slices on one host are plain memory, whatever becomes of their owners and holders. */
 #include <errno.h>
 #include <fcntl.h>
+#include <sched.h>
 
 #include "local.h"
 
@@ -165,6 +166,37 @@ static void addresses_are_reused_only_after_every_live_importer_has_let_go(void)
     ranks_run(5, RANKS_SAME_HOST, let_go_in_turn, NULL);
 }
 
+/* Rank 1 is stopped during the free, so its copy starts before its fabric's thread hears of it. */
+static void copy_just_after_the_free(rank *me) {
+    member self = member_join(me);
+    uint64_t *theirs = words_of(self, 0), *mine = words_of(self, 1);
+    if (me->index == 0) {
+        rank_stop(me, 1);
+        CHECK_OK(tenon_slice_release(self.slice));
+        __atomic_store_n(mine, 0, __ATOMIC_RELEASE);
+        rank_resume(me, 1);
+        CHECK_OK(try_alloc(&self, LONG_TIMEOUT));
+    } else {
+        while (__atomic_load_n(mine, __ATOMIC_ACQUIRE))
+            sched_yield();
+        CHECK_STATUS(tenon_fabric_copy(self.fabric, theirs, mine, 8, NULL, NULL),
+                     TENON_ERR_NOT_FOUND);
+        CHECK_STATUS(tenon_fabric_swap(self.fabric, theirs, 0, NULL, NULL), TENON_ERR_NOT_FOUND);
+        CHECK_EQ(*theirs, mark_of(0));
+        // A map gives the memory back, and lets the owner use the addresses again.
+        CHECK_OK(tenon_fabric_map(self.fabric, LONG_TIMEOUT));
+        CHECK(is_only_reserved(theirs));
+        CHECK_STATUS(copy_word(self, 0), TENON_ERR_NOT_FOUND);
+        CHECK_OK(tenon_fabric_drop_slice(self.fabric, theirs));
+    }
+    member_leave(me, self);
+}
+
+static void a_freed_slice_takes_no_copy_and_a_map_lets_go_of_it(void) {
+    for (int round = 0; round < 10; round++)
+        ranks_run(2, RANKS_SAME_HOST, copy_just_after_the_free, NULL);
+}
+
 static void give_up_on_stopped_holders(rank *me) {
     member self = member_join(me);
     if (me->index == 0) {
@@ -257,6 +289,7 @@ int main(void) {
     RUN(a_killed_owner_is_noticed_and_its_memory_stays_readable);
     RUN(a_stopped_owner_times_out_and_later_answers);
     RUN(addresses_are_reused_only_after_every_live_importer_has_let_go);
+    RUN(a_freed_slice_takes_no_copy_and_a_map_lets_go_of_it);
     RUN(a_stopped_holder_counts_until_it_is_removed_and_never_sees_the_new_slice);
     RUN(a_replaced_rank_holds_nothing_and_its_successor_stays_connected);
     RUN_NATIVE(a_slice_beyond_the_machines_memory_is_refused);

@@ -45,8 +45,9 @@ static void leave(rank *me, member self) {
 
 static tenon_status admit_rank(rank *me, member self, uint32_t other, uint32_t flags,
                                uint64_t timeout_ns) {
-    return ADMIT(self.fabric, .flags = flags, .directory = me->argument, .ranks = &other,
-                 .rank_count = 1, .timeout_ns = timeout_ns);
+    return ADMIT(self.fabric, .flags = flags | TENON_REJOIN_KEEP_ADDRESSES,
+                 .directory = me->argument, .ranks = &other, .rank_count = 1,
+                 .timeout_ns = timeout_ns);
 }
 
 static message export_message(member self) {
@@ -56,8 +57,9 @@ static message export_message(member self) {
 }
 
 static tenon_status admit_message(member self, const message *it, uint32_t flags) {
-    return ADMIT(self.fabric, .flags = flags, .announcement = it->bytes,
-                 .announcement_size = it->size, .timeout_ns = LONG_TIMEOUT);
+    return ADMIT(self.fabric, .flags = flags | TENON_REJOIN_KEEP_ADDRESSES,
+                 .announcement = it->bytes, .announcement_size = it->size,
+                 .timeout_ns = LONG_TIMEOUT);
 }
 
 static message broadcast_message(rank *me, member self, uint32_t root) {
@@ -113,9 +115,9 @@ static void restart_through_the_directory(rank *me) {
         check_reaches(me, self, 2, 0);
         rank_restart(me, 0);
         rank_await(me, RESTARTED);
-        CHECK_OK(admit_rank(me, self, 0, 0, LONG_TIMEOUT));
+        // Copies that name no incarnation work again after the connect below.
+        CHECK_OK(ADMIT(self.fabric, .directory = me->argument, .timeout_ns = LONG_TIMEOUT));
         CHECK(incarnation(self, 0) != first);
-        check_reaches(me, self, 0, 1);
         rank_signal(me, ADMITTED);
     }
     rank_await(me, ADMITTED);
@@ -194,25 +196,38 @@ static void restart_under_traffic(rank *me) {
     if (me->index == 1 && me->restarts < RESTARTS)
         process_idle();
     for (uint32_t restarts = 0; me->index == 0 && restarts < RESTARTS; restarts++) {
-        reader it = {self, incarnation(self, 1), stamp_of(1, restarts), 0, false};
+        uint64_t former = incarnation(self, 1);
+        // Until the first restart, a copy need not name an incarnation.
+        reader it = {self, restarts ? former : 0, stamp_of(1, restarts), 0, false};
         pthread_t thread;
         CHECK(pthread_create(&thread, NULL, keep_reading, &it) == 0);
         await_a_whole_round(&it);
         rank_kill(me, 1);
         rank_restart(me, 1);
-        CHECK_OK(admit_rank(me, self, 1, 0, LONG_TIMEOUT));
+        CHECK_OK(ADMIT(self.fabric, .directory = me->argument, .timeout_ns = LONG_TIMEOUT));
         await_a_whole_round(&it);
         it.must_stop = true;
         CHECK(pthread_join(thread, NULL) == 0);
 
         uint64_t stamp;
-        CHECK_STATUS(read_from(self, 1, it.required, &stamp), TENON_ERR_PEER_LOST);
+        CHECK_STATUS(read_from(self, 1, former, &stamp), TENON_ERR_PEER_LOST);
         CHECK_MESSAGE("rank 1 has restarted");
+        if (restarts == 1) {
+            CHECK_OK(tenon_fabric_remove_ranks(self.fabric, &(uint32_t){1}, 1));
+            CHECK_OK(ADMIT(self.fabric, .directory = me->argument, .timeout_ns = LONG_TIMEOUT));
+        }
+        uint64_t *word = (uint64_t *)rank_window(self.fabric, TENON_SEGMENT_HOST, 1);
+        CHECK_STATUS(tenon_fabric_swap(self.fabric, word, 0, NULL, NULL), TENON_ERR_PEER_LOST);
+        CHECK_STATUS(read_from(self, 1, 0, &stamp), TENON_ERR_PEER_LOST);
+        CHECK_MESSAGE("name its incarnation");
         CHECK_OK(read_from(self, 1, incarnation(self, 1), &stamp));
         CHECK_EQ(stamp, stamp_of(1, restarts + 1));
     }
-    if (me->index == 0)
+    if (me->index == 0) {
+        CHECK_OK(admit_rank(me, self, 1, TENON_REJOIN_KEEP_ADDRESSES, LONG_TIMEOUT));
+        check_reaches(me, self, 1, RESTARTS);
         rank_signal(me, ADMITTED);
+    }
     rank_await(me, ADMITTED);
     leave(me, self);
 }
@@ -484,7 +499,7 @@ static void make_bad_calls(rank *me) {
         CHECK_STATUS(tenon_fabric_get_incarnation(self.fabric, 2, &number),
                      TENON_ERR_INVALID_ARGUMENT);
         CHECK_STATUS(admit_rank(me, self, 2, 0, 0), TENON_ERR_INVALID_ARGUMENT);
-        CHECK_STATUS(admit_rank(me, self, 1, 2, 0), TENON_ERR_INVALID_ARGUMENT);
+        CHECK_STATUS(admit_rank(me, self, 1, 4, 0), TENON_ERR_INVALID_ARGUMENT);
         CHECK_STATUS(ADMIT(self.fabric, .flags = 0), TENON_ERR_INVALID_ARGUMENT);
         CHECK_STATUS(ADMIT(self.fabric, .directory = me->argument, .announcement = good.bytes),
                      TENON_ERR_INVALID_ARGUMENT);

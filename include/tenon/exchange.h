@@ -89,7 +89,7 @@ tenon_status tenon_fabric_import(tenon_fabric *fabric,
 /**
  * Maps every imported slice of a rank on this host at its address. A slice that cannot be mapped
  * here, such as that of a GPU without peer access, is left to the network, with a warning in the
- * log. A slice that its owner has freed is dropped.
+ * log. A slice that its owner has freed is unmapped, which gives its memory back.
  *
  * A failure leaves the other slices mapped, and a later call tries the rest again.
  *

@@ -286,7 +286,7 @@ static const uint32_t TENON_LOCATION_CUDA = 2;
 static const uint32_t TENON_LOCATION_REGISTERED = 4;
 #define TENON_LOCATION_REGISTERED (TENON_LITERAL(1u) << 2)
 
-/** Its owner has freed it, and is waiting for this rank to drop it. */
+/** Its owner has freed it, and this rank has not dropped it yet. */
 static const uint32_t TENON_LOCATION_FREED = 8;
 #define TENON_LOCATION_FREED (TENON_LITERAL(1u) << 3)
 

@@ -37,6 +37,13 @@ static const uint32_t TENON_REJOIN_REPLACE = 1;
 #define TENON_REJOIN_REPLACE (TENON_LITERAL(1u) << 0)
 
 /**
+ * Lets copies that name no incarnation reach a restarted rank. It suits a program whose addresses
+ * mean the same after a restart, such as those of fixed mailboxes.
+ */
+static const uint32_t TENON_REJOIN_KEEP_ADDRESSES = 2;
+#define TENON_REJOIN_KEEP_ADDRESSES (TENON_LITERAL(1u) << 1)
+
+/**
  * Gives the number of a rank's incarnation: this rank's own, or that of the one that it has
  * imported, even if that has died. Each tenon_fabric_reserve() draws a new random number, which is
  * never 0. Keep it with an address, and require it in a copy (fabric_copy.h).
@@ -83,7 +90,7 @@ tenon_status tenon_fabric_export_announcement(tenon_fabric *fabric,
 typedef struct tenon_admit_desc {
     /** sizeof(tenon_admit_desc) */
     uint32_t struct_size;
-    /** TENON_REJOIN_REPLACE, or 0. */
+    /** TENON_REJOIN_REPLACE and TENON_REJOIN_KEEP_ADDRESSES. */
     uint32_t flags;
     /**
      * The directory that the ranks pass to tenon_fabric_announce(). It may hold anything from
@@ -106,6 +113,10 @@ typedef struct tenon_admit_desc {
  * Imports and maps announced ranks and their slices, and drops the slices that they have freed. A
  * new incarnation replaces the earlier one, as in tenon_fabric_import(). Copies with the other
  * ranks go on throughout. A rank that is skipped for its role is not imported.
+ *
+ * If this rank ever knew another incarnation of an admitted rank, its copies and atomics with that
+ * rank give TENON_ERR_PEER_LOST unless they name the new one. TENON_REJOIN_KEEP_ADDRESSES lifts
+ * that rule, and so does a connect.
  *
  * Nothing of a rank is imported until the announced process has answered, which its fabric's
  * threads do by themselves. In a directory, the call waits while a rank's file is missing, damaged

@@ -1041,6 +1041,7 @@ tenon_fabric_cancel_collective = checked("tenon_fabric_cancel_collective", c.c_v
 # tenon/rejoin.h
 
 TENON_REJOIN_REPLACE = 1 << 0
+TENON_REJOIN_KEEP_ADDRESSES = 1 << 1
 tenon_fabric_get_incarnation = checked(
     "tenon_fabric_get_incarnation",
     c.c_void_p,

@@ -1,6 +1,7 @@
 """Checks arguments for C, because ctypes would silently wrap integers and cut strings short."""
 
 import operator
+import os
 from typing import SupportsIndex
 
 
@@ -19,3 +20,7 @@ def text(value: str | None, what: str) -> bytes | None:
     if "\0" in value:
         raise ValueError(f"{what} {value!r} holds a null character")
     return value.encode()
+
+
+def path_text(path: str | os.PathLike[str] | None, what: str) -> bytes | None:
+    return None if path is None else text(os.fspath(path), what)

@@ -1,91 +1,30 @@
 """Fabrics: one address space over many processes and hosts. See docs/python-fabric.md."""
 
 import ctypes
-import enum
-import math
 import os
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from functools import partial
 from typing import Any, SupportsIndex
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from . import _abi, _native
+from . import _abi, _exchange, _native
 from ._array_batch import Addresses, ArrayBatch, Numbers, is_table, packed_desc
-from ._arrays import shareable
-from ._convert import text, unsigned
+from ._collective import Allgather, Meeting, run_collective
+from ._convert import path_text, text, unsigned
+from ._fabric_info import FabricInfo, Reach, Role, read_info
 from ._handle import Handle, OwnedHandle
 from ._interruptible import InterruptibleCall
-from ._library import ignoring_status
-from ._local import borrow, decref, decref_on_destroy, incref
+from ._locations import Location, locate, map_view
 from ._pending_transfers import PendingTransfers
-from ._second_mapping import map_again
-from ._streams import wait_for_streams
-from ._waiting import nanoseconds, wait_in_steps
-from .errors import BusyError
+from ._waiting import nanoseconds
 from .signals import Comparison, Signal, apply_atomic, copy_desc, wait_for_word
-from .slice import Segment, Slice
+from .slice import Segment, Slice, alloc_slice, register_slice
 from .transfer import Batch, Copy, Operand, Transfer
 
-Allgather = Callable[[bytes], Sequence[bytes]]
-"""Sends this rank's bytes to every rank, and returns those of all ranks in their order."""
-
-Meeting = str | os.PathLike[str] | Allgather
-"""How the ranks meet: in a directory that they share, or through an allgather."""
+__all__ = ["Allgather", "Fabric", "FabricInfo", "Location", "Meeting", "Reach", "Role"]
 
 _DEFAULT_TIMEOUT = _abi.TENON_COPY_DEFAULT_TIMEOUT_NS // 10**9
-
-
-class Role(enum.IntEnum):
-    """Senders skip other senders, and receivers other receivers."""
-
-    PEER = _abi.TENON_FABRIC_ROLE_PEER
-    SENDER = _abi.TENON_FABRIC_ROLE_SENDER
-    RECEIVER = _abi.TENON_FABRIC_ROLE_RECEIVER
-
-
-class Reach(enum.IntFlag):
-    """The transports that reach a rank, and whether it is believed to be alive."""
-
-    DIRECT = _abi.TENON_REACH_DIRECT
-    NETWORK = _abi.TENON_REACH_NETWORK
-    ALIVE = _abi.TENON_REACH_ALIVE
-
-
-@dataclass(frozen=True)
-class Location:
-    """The rank and slice that an address belongs to. `slice_address` is None if no slice has it."""
-
-    rank: int
-    segment: Segment
-    offset: int
-    slice_address: int | None
-    slice_size: int
-    mapped: bool
-    cuda: bool
-    registered: bool
-    freed: bool
-
-
-@dataclass(frozen=True)
-class FabricInfo:
-    """A fabric at one instant. The fields are those of tenon_fabric_info."""
-
-    host_base: int | None
-    host_stride: int
-    device_base: int | None
-    device_stride: int
-    record_address: int
-    extra_context_size: int
-    listen_port: int
-    slice_count: int
-    imported_rank_count: int
-    imported_slice_count: int
-    mapped_slice_count: int
-    direct_connection_count: int
-    network_connection_count: int
 
 
 class Fabric(Handle):
@@ -137,7 +76,7 @@ class Fabric(Handle):
             name=text(name, "name"),
             listen_address=text(listen_address, "listen_address"),
             provider=text(provider, "provider"),
-            socket_directory=_path(socket_directory, "socket_directory"),
+            socket_directory=path_text(socket_directory, "socket_directory"),
             label=text(label, "label"),
         )
         owned = OwnedHandle(_abi.tenon_fabric_release)
@@ -175,11 +114,7 @@ class Fabric(Handle):
         _abi.tenon_fabric_unreserve(self._handle)
 
     def info(self) -> FabricInfo:
-        info = _abi.tenon_fabric_info()
-        _abi.tenon_fabric_get_info(self._handle, info)
-        fields = {name: getattr(info, name) for name in FabricInfo.__annotations__}
-        fields["record_address"] = ctypes.cast(info.record_address, ctypes.c_void_p).value
-        return FabricInfo(**fields)
+        return read_info(self._handle)
 
     def set_extra_context(self, data: Any) -> None:
         """Stores up to 64 KiB after this rank's record, for its kernels."""
@@ -196,19 +131,7 @@ class Fabric(Handle):
         return address.value or 0
 
     def locate(self, address: SupportsIndex) -> Location:
-        found = _abi.tenon_fabric_location()
-        _abi.tenon_fabric_locate(self._handle, unsigned(address, "address"), found)
-        return Location(
-            found.rank,
-            Segment(found.segment),
-            found.offset,
-            found.slice_address,
-            found.slice_size,
-            mapped=bool(found.flags & _abi.TENON_LOCATION_MAPPED),
-            cuda=bool(found.flags & _abi.TENON_LOCATION_CUDA),
-            registered=bool(found.flags & _abi.TENON_LOCATION_REGISTERED),
-            freed=bool(found.flags & _abi.TENON_LOCATION_FREED),
-        )
+        return locate(self._handle, address)
 
     def contains(self, address: SupportsIndex, size: int = 0) -> bool:
         """Whether the range lies in one segment. It need not lie in a slice."""
@@ -222,21 +145,15 @@ class Fabric(Handle):
         address: SupportsIndex,
         shape: int | Sequence[int] | None = None,
         dtype: DTypeLike = np.uint8,
+        *,
+        incarnation: int | None = None,
     ) -> NDArray[Any]:
         """An array over part of a mapped slice of any rank; by default, up to the slice's end.
 
-        It has a mapping of its own, so it stays valid after the slice is freed or unmapped.
+        It has a mapping of its own, so it keeps the slice's memory for as long as it lasts. A freed
+        slice and a restarted rank are refused, as in copy().
         """
-        start, kind = unsigned(address, "address"), shareable(dtype)
-        location = self.locate(start)
-        if location.slice_address is None or not location.mapped or location.cuda:
-            raise ValueError(f"{start:#x} is in no mapped slice of host memory: {location}")
-        room = location.slice_address + location.slice_size - start
-        lengths = np.atleast_1d(room // kind.itemsize if shape is None else shape).tolist()
-        size = kind.itemsize * math.prod(unsigned(length, "a length") for length in lengths)
-        if size > room:
-            raise ValueError(f"the view needs {size} bytes, but the slice has {room} from there")
-        return np.ndarray(lengths, kind, map_again(start, size))
+        return map_view(self._handle, address, shape, dtype, incarnation)
 
     # Slices
 
@@ -252,47 +169,15 @@ class Fabric(Handle):
 
         `timeout` limits the wait for ranks that still map a freed slice at the same addresses.
         """
-        desc = _abi.tenon_slice_desc(label=text(label, "label"))
-        where = Segment(segment), unsigned(size, "size")
-        return Slice(self._add_slice(_abi.tenon_slice_alloc, where, desc, timeout))
+        self._transfers.drop_ended()  # A transfer holds its slices until it is seen to have ended.
+        return alloc_slice(self._handle, size, segment, label, timeout)
 
     def register(
         self, memory: Any, *, label: str | None = None, timeout: float | None = 5
     ) -> Slice:
         """Lets copies reach an array, which is kept alive for as long as any rank can touch it."""
-        address, size, owner, stream = borrow(memory, "memory", True, bool(self._device))
-        if stream is not None:
-            wait_for_streams(self._device, [stream], None)
-        desc = _abi.tenon_slice_desc(
-            label=text(label, "label"), user_data=id(owner), destroy=decref_on_destroy
-        )
-
-        def register(*arguments: Any) -> None:
-            incref(id(owner))
-            try:
-                _abi.tenon_slice_register(*arguments)
-            finally:
-                if not arguments[-1].value:
-                    decref(id(owner))
-
-        return Slice(self._add_slice(register, (address, size), desc, timeout))
-
-    def _add_slice(
-        self,
-        add: Callable[..., None],
-        where: tuple[int, int],
-        desc: _abi.tenon_slice_desc,
-        timeout: float | None,
-    ) -> OwnedHandle:
-        self._transfers.drop_ended()  # A transfer holds its slices until it is seen to have ended.
-        owned = OwnedHandle(_abi.tenon_slice_release)
-
-        def attempt(timeout_ns: int) -> None:
-            desc.timeout_ns = max(timeout_ns, 1)
-            add(self._handle, *where, desc, owned)
-
-        wait_in_steps(attempt, timeout, BusyError)
-        return owned
+        self._transfers.drop_ended()
+        return register_slice(self._handle, self._device, memory, label, timeout)
 
     # Other ranks
 
@@ -325,22 +210,7 @@ class Fabric(Handle):
         self, call: Callable[..., None], meeting: Meeting, timeout: float | None, replace: bool
     ) -> None:
         self._transfers.drop_ended()
-        interruptible, handle, count = InterruptibleCall(), self._handle, self.rank_count
-        desc = _abi.tenon_collective_desc(timeout_ns=max(nanoseconds(timeout), 1))
-        desc.flags = _abi.TENON_COLLECTIVE_REPLACE if replace else 0
-        if callable(meeting):
-
-            def allgather(_user_data: None, mine: int, everyone: int, size: int) -> int:
-                done = interruptible.run_in_caller(
-                    lambda: _allgather(meeting, count, mine, everyone, size)
-                )
-                return _abi.TENON_OK if done else _abi.TENON_ERR_PEER_LOST
-
-            desc.allgather = _abi.tenon_allgather_fn(allgather)
-        else:
-            desc.directory = _path(meeting, "directory")
-        cancel = partial(ignoring_status(_abi.tenon_fabric_cancel_collective), handle)
-        interruptible.run(lambda: call(handle, desc), cancel)
+        run_collective(call, self._handle, self.rank_count, meeting, timeout, replace)
 
     def export(self) -> bytes:
         """This rank's blob, which is a secret. Each slice's blob includes it."""
@@ -353,19 +223,10 @@ class Fabric(Handle):
 
         A blob from a new incarnation of a rank replaces that rank, even if it still runs.
         """
-        if isinstance(blobs, bytes | bytearray | memoryview):
-            raise TypeError("import_blobs() takes a list of blobs, not one blob")
-        parts = [memoryview(blob).tobytes() for blob in blobs]
-        if not parts:
-            return []
-        size = max(map(len, parts))
-        addresses = (ctypes.c_void_p * len(parts))()
-        packed = b"".join(part.ljust(size, b"\0") for part in parts)
-        _abi.tenon_fabric_import(self._handle, packed, size, len(parts), addresses)
-        return list(addresses)
+        return _exchange.import_blobs(self._handle, blobs)
 
     def map(self, timeout: float | None = 30) -> None:
-        """Maps the imported slices of ranks on this host."""
+        """Maps the imported slices of ranks on this host, and unmaps those that were freed."""
         handle, timeout_ns = self._handle, nanoseconds(timeout)
         InterruptibleCall().run(lambda: _abi.tenon_fabric_map(handle, timeout_ns))
 
@@ -379,7 +240,7 @@ class Fabric(Handle):
 
     def remove_ranks(self, ranks: Iterable[int]) -> None:
         """Forgets these ranks and their slices, until a later import."""
-        packed = _pack_ranks(ranks)
+        packed = _exchange.pack_ranks(ranks)
         _abi.tenon_fabric_remove_ranks(self._handle, packed, len(packed))
 
     def reach(self, rank: int) -> Reach:
@@ -404,20 +265,11 @@ class Fabric(Handle):
     def announce(self, directory: str | os.PathLike[str], *, replace: bool = False) -> None:
         """Lets others admit this rank and its slices. Call it again when the slices change."""
         flags = _abi.TENON_REJOIN_REPLACE if replace else 0
-        _abi.tenon_fabric_announce(self._handle, _path(directory, "directory"), flags)
+        _abi.tenon_fabric_announce(self._handle, path_text(directory, "directory"), flags)
 
     def export_announcement(self) -> bytes:
         """The same announcement, for you to carry to other ranks' admit(). It is a secret."""
-        size = ctypes.c_size_t()
-        _abi.tenon_fabric_export_announcement(self._handle, None, 0, size)
-        while True:
-            buffer = ctypes.create_string_buffer(size.value)
-            try:
-                _abi.tenon_fabric_export_announcement(self._handle, buffer, len(buffer), size)
-                return buffer.raw[: size.value]
-            except ValueError:
-                if size.value <= len(buffer):  # Otherwise another thread has added a slice.
-                    raise
+        return _exchange.export_announcement(self._handle)
 
     def admit(
         self,
@@ -426,26 +278,18 @@ class Fabric(Handle):
         *,
         timeout: float | None = 120,
         replace: bool = False,
+        keep_addresses: bool = False,
     ) -> None:
         """Imports and maps running ranks, from a directory or from one rank's announcement.
 
         In a directory it waits for `ranks`, by default all. No other rank need make a call.
+
+        Copies to and from a restarted rank must then name its incarnation, unless `keep_addresses`.
         """
         self._transfers.drop_ended()
-        desc = _abi.tenon_admit_desc(timeout_ns=max(nanoseconds(timeout), 1))
-        desc.flags = _abi.TENON_REJOIN_REPLACE if replace else 0
-        if isinstance(source, str | os.PathLike):
-            desc.directory = _path(source, "directory")
-        else:
-            message = memoryview(source).tobytes()
-            # The result of cast() keeps the bytes alive, and `desc` keeps that result.
-            desc.announcement = ctypes.cast(ctypes.c_char_p(message), ctypes.c_void_p)
-            desc.announcement_size = len(message)
-        if ranks is not None:
-            desc.ranks = packed = _pack_ranks(ranks)
-            desc.rank_count = len(packed)
-        handle = self._handle
-        InterruptibleCall().run(lambda: _abi.tenon_fabric_admit(handle, desc))
+        flags = _abi.TENON_REJOIN_REPLACE if replace else 0
+        flags |= _abi.TENON_REJOIN_KEEP_ADDRESSES if keep_addresses else 0
+        _exchange.admit(self._handle, source, ranks, timeout, flags)
 
     # Copies
 
@@ -603,23 +447,3 @@ class Fabric(Handle):
         return wait_for_word(
             self._handle, word, comparison, unsigned(value, "value"), timeout, watched
         )
-
-
-def _pack_ranks(ranks: Iterable[int]) -> "ctypes.Array[ctypes.c_uint32]":
-    numbers = [unsigned(rank, "a rank", 32) for rank in ranks]
-    return (ctypes.c_uint32 * len(numbers))(*numbers)
-
-
-def _allgather(gather: Allgather, count: int, mine: int, everyone: int, size: int) -> bool:
-    parts = [memoryview(part).tobytes() for part in gather(ctypes.string_at(mine, size))]
-    if len(parts) != count or any(len(part) != size for part in parts):
-        raise ValueError(
-            f"the allgather must give {count} parts of {size} bytes, but gave {len(parts)},"
-            f" of {sorted({len(part) for part in parts})} bytes"
-        )
-    ctypes.memmove(everyone, b"".join(parts), count * size)
-    return True
-
-
-def _path(path: str | os.PathLike[str] | None, what: str) -> bytes | None:
-    return None if path is None else text(os.fspath(path), what)

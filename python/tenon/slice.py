@@ -2,13 +2,19 @@
 
 import ctypes
 import enum
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import _abi
+from ._convert import text, unsigned
 from ._handle import Handle, OwnedHandle, view
+from ._local import borrow, decref, decref_on_destroy, incref
+from ._streams import wait_for_streams
+from ._waiting import wait_in_steps
+from .errors import BusyError
 
 
 class Segment(enum.IntEnum):
@@ -65,3 +71,49 @@ class Slice(Handle):
 
     def __repr__(self) -> str:
         return f"<tenon.Slice of {self.size} bytes at {self.address:#x}>"
+
+
+def alloc_slice(
+    fabric: int | None, size: int, segment: Segment, label: str | None, timeout: float | None
+) -> Slice:
+    desc = _abi.tenon_slice_desc(label=text(label, "label"))
+    where = Segment(segment), unsigned(size, "size")
+    return _add_slice(_abi.tenon_slice_alloc, fabric, where, desc, timeout)
+
+
+def register_slice(
+    fabric: int | None, device: OwnedHandle, memory: Any, label: str | None, timeout: float | None
+) -> Slice:
+    address, size, owner, stream = borrow(memory, "memory", True, bool(device))
+    if stream is not None:
+        wait_for_streams(device, [stream], None)
+    desc = _abi.tenon_slice_desc(
+        label=text(label, "label"), user_data=id(owner), destroy=decref_on_destroy
+    )
+
+    def register(*arguments: Any) -> None:
+        incref(id(owner))
+        try:
+            _abi.tenon_slice_register(*arguments)
+        finally:
+            if not arguments[-1].value:
+                decref(id(owner))
+
+    return _add_slice(register, fabric, (address, size), desc, timeout)
+
+
+def _add_slice(
+    add: Callable[..., None],
+    fabric: int | None,
+    where: tuple[int, int],
+    desc: _abi.tenon_slice_desc,
+    timeout: float | None,
+) -> Slice:
+    owned = OwnedHandle(_abi.tenon_slice_release)
+
+    def attempt(timeout_ns: int) -> None:
+        desc.timeout_ns = max(timeout_ns, 1)
+        add(fabric, *where, desc, owned)
+
+    wait_in_steps(attempt, timeout, BusyError)
+    return Slice(owned)

@@ -95,8 +95,11 @@ class Transfer(Handle):
         self._is_awaited = True
         wait_in_steps(self._attempt, timeout)
         self._borrowed.clear()
-        self._cancel_warning()
-        _abi.tenon_transfer_wait(self._handle, 0)
+        try:
+            _abi.tenon_transfer_wait(self._handle, 0)
+        except Exception:  # Until the failure is on its way, Ctrl-C must leave its warning.
+            self._cancel_warning()
+            raise
 
     def __await__(self) -> Generator[Any, None, None]:
         """As wait(), for asyncio. If the task is cancelled, the transfer goes on."""

@@ -151,6 +151,13 @@ def test_views_share_a_peers_memory_within_its_slice() -> None:
             ranks.fabric.view(ranks.theirs, 1, object)
 
 
+def test_a_freed_slice_gives_no_new_view() -> None:
+    with pair() as ranks:
+        ranks.ask(free_slice)
+        with pytest.raises(FileNotFoundError, match="rank 1 has freed"):
+            ranks.fabric.view(ranks.theirs)
+
+
 def have_the_owner_free_it(ranks: Pair) -> None:
     ranks.ask(free_slice)
     ranks.fabric.map()

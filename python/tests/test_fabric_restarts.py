@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pytest
 
 import tenon
@@ -50,16 +51,25 @@ def test_a_restarted_rank_refuses_its_old_incarnation(
         stale: list[Callable[[], object]] = [
             lambda: fabric.copy(ranks.theirs, b"stale", incarnation=old),
             lambda: fabric.start_copy(ranks.theirs, b"stale", incarnation=old).wait(),
+            lambda: fabric.copy(ranks.theirs, b"stale"),
+            lambda: fabric.copy_batch(np.array([[ranks.theirs, ranks.slice.address, 5]])),
             lambda: fabric.swap(ranks.theirs, 0, incarnation=old),
             lambda: fabric.wait(
                 ranks.slice.address, "==", 0, LONG_TIMEOUT, watch=1, incarnation=old
             ),
         ]
+        if not options:
+            stale.append(lambda: fabric.view(ranks.theirs))
+            stale.append(lambda: fabric.view(ranks.theirs, incarnation=old))
+            assert fabric.view(ranks.theirs, incarnation=new)[0] == 2
         for call in stale:
             with pytest.raises(tenon.PeerLostError):
                 call()
         fabric.copy(ranks.theirs, b"new", incarnation=new)
         assert ranks.ask(read, 5) == b"new\2\2"
+        fabric.admit(ranks.ask(export_announcement)[0], keep_addresses=True)
+        fabric.copy(ranks.theirs, b"any")
+        assert ranks.ask(read, 3) == b"any"
 
 
 def test_a_rank_that_hangs_is_replaced_only_on_request(tmp_path: Path) -> None:

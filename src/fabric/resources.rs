@@ -91,7 +91,7 @@ impl RankResources {
             return self.own_slices.resolve(wanted.start);
         }
         self.peers.with_rank(owner, |peer| {
-            peer.record.incarnation().require(incarnation)?;
+            peer.check_incarnation(incarnation)?;
             peer.resolve(wanted.start).or_else(|error| match error.kind() {
                 ErrorKind::PeerLost => Ok(whole(false, RangeMemory::Lost(error))),
                 _ => Err(error),

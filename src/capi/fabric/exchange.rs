@@ -27,6 +27,7 @@ use crate::deadline::Deadline;
 use crate::error::Result;
 use crate::fabric::Slice;
 use crate::fabric::blob::{RANK_BLOB_SIZE, SLICE_BLOB_SIZE};
+use crate::fabric::slices::OldAddresses;
 
 /// The bytes in a rank's blob.
 pub const TENON_FABRIC_BLOB_SIZE: usize = 256;
@@ -121,7 +122,7 @@ pub unsafe extern "C" fn tenon_fabric_import(
             })?;
             // SAFETY: the pointer is NULL or leads to that many bytes.
             let blobs = unsafe { read_array(blobs.cast::<u8>(), size, "blobs") }?;
-            let addresses = rank.peers.import(blobs, blob_size)?;
+            let addresses = rank.peers.import(blobs, blob_size, OldAddresses::ReachSuccessor)?;
             if !out_addresses.is_null() {
                 for (index, address) in addresses.into_iter().enumerate() {
                     // SAFETY: there is an entry for each blob.
@@ -135,7 +136,7 @@ pub unsafe extern "C" fn tenon_fabric_import(
 
 /// Maps every imported slice of a rank on this host at its address. A slice that cannot be mapped
 /// here, such as that of a GPU without peer access, is left to the network, with a warning in the
-/// log. A slice that its owner has freed is dropped.
+/// log. A slice that its owner has freed is unmapped, which gives its memory back.
 ///
 /// A failure leaves the other slices mapped, and a later call tries the rest again.
 ///

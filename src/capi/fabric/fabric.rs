@@ -381,7 +381,7 @@ pub const TENON_LOCATION_MAPPED: u32 = 1u32 << 0;
 pub const TENON_LOCATION_CUDA: u32 = 1u32 << 1;
 /// The slice is registered memory, which only copies reach.
 pub const TENON_LOCATION_REGISTERED: u32 = 1u32 << 2;
-/// Its owner has freed it, and is waiting for this rank to drop it.
+/// Its owner has freed it, and this rank has not dropped it yet.
 pub const TENON_LOCATION_FREED: u32 = 1u32 << 3;
 
 /// What tenon_fabric_locate() reports.

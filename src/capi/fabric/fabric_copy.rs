@@ -11,9 +11,8 @@
 //! A copy over the network that reconnects repeats its unconfirmed parts, so leave both ranges
 //! alone until it has ended. After an unknown outcome, a new copy from this rank lands after the
 //! old one. A copy on a mapped slice checks its deadline and its slices at least every 256 MiB of
-//! host memory. Until it learns that the owner has freed the slice, it writes to memory that the
-//! owner no longer has. A copy of device memory can overrun its deadline by the time that its GPU
-//! takes for 4 MiB, or for 128 MiB within one host, and by 250 ms more.
+//! host memory. A copy of device memory can overrun its deadline by the time that its GPU takes for
+//! 4 MiB, or for 128 MiB within one host, and by 250 ms more.
 //!
 //! Local pointers must be valid, as for memcpy(). Between host memory and a remote host slice, a
 //! bad one in an item of more than 128 bytes is reported, except that with "tcp" a read of more
@@ -83,6 +82,7 @@ pub struct tenon_copy_desc {
     pub signal_value: u64,
     /// Unless it is 0, each other rank whose memory the call names must have this incarnation, or
     /// this rank if there is no other. If not, the call gives TENON_ERR_PEER_LOST and moves nothing.
+    /// A rank that tenon_fabric_admit() took in after a restart refuses 0 in the same way.
     pub incarnation: u64,
 }
 

@@ -23,10 +23,15 @@ use super::support::{
 use crate::deadline::Deadline;
 use crate::error::Result;
 use crate::fabric::rejoin::{self, AdmitOptions};
+use crate::fabric::slices::OldAddresses;
 
 /// Lets a new incarnation of a rank replace one that may still run: a process that hangs, or one
 /// whose host does not answer.
 pub const TENON_REJOIN_REPLACE: u32 = 1u32 << 0;
+
+/// Lets copies that name no incarnation reach a restarted rank. It suits a program whose addresses
+/// mean the same after a restart, such as those of fixed mailboxes.
+pub const TENON_REJOIN_KEEP_ADDRESSES: u32 = 1u32 << 1;
 
 /// Gives the number of a rank's incarnation: this rank's own, or that of the one that it has
 /// imported, even if that has died. Each tenon_fabric_reserve() draws a new random number, which is
@@ -114,7 +119,7 @@ pub unsafe extern "C" fn tenon_fabric_export_announcement(
 pub struct tenon_admit_desc {
     /// sizeof(tenon_admit_desc)
     pub struct_size: u32,
-    /// TENON_REJOIN_REPLACE, or 0.
+    /// TENON_REJOIN_REPLACE and TENON_REJOIN_KEEP_ADDRESSES.
     pub flags: u32,
     /// The directory that the ranks pass to tenon_fabric_announce(). It may hold anything from
     /// earlier runs. The ranks run as one user, and ignore other users' files.
@@ -138,6 +143,10 @@ unsafe impl Extensible for tenon_admit_desc {}
 /// new incarnation replaces the earlier one, as in tenon_fabric_import(). Copies with the other
 /// ranks go on throughout. A rank that is skipped for its role is not imported.
 ///
+/// If this rank ever knew another incarnation of an admitted rank, its copies and atomics with that
+/// rank give TENON_ERR_PEER_LOST unless they name the new one. TENON_REJOIN_KEEP_ADDRESSES lifts
+/// that rule, and so does a connect.
+///
 /// Nothing of a rank is imported until the announced process has answered, which its fabric's
 /// threads do by themselves. In a directory, the call waits while a rank's file is missing, damaged
 /// or that of a dead process. The ranks that it has admitted stay admitted if it fails.
@@ -157,7 +166,7 @@ pub unsafe extern "C" fn tenon_fabric_admit(
     boundary(|| {
         // SAFETY: the pointer is NULL or valid.
         let desc = unsafe { read_desc(desc, "desc") }?;
-        check_flags(desc.flags, TENON_REJOIN_REPLACE, "desc->flags")?;
+        check_flags(desc.flags, TENON_REJOIN_REPLACE | TENON_REJOIN_KEEP_ADDRESSES, "desc->flags")?;
         // SAFETY: each pointer is NULL or valid, for its count if it has one.
         let (directory, ranks, message) = unsafe {
             (
@@ -171,6 +180,10 @@ pub unsafe extern "C" fn tenon_fabric_admit(
         let options = AdmitOptions {
             deadline: Deadline::after_ns(timeout_ns),
             replaces_live_ranks: desc.flags & TENON_REJOIN_REPLACE != 0,
+            old_addresses: match desc.flags & TENON_REJOIN_KEEP_ADDRESSES {
+                0 => OldAddresses::Fail,
+                _ => OldAddresses::ReachSuccessor,
+            },
         };
         handles::with(fabric, |fabric| match (directory, desc.announcement.is_null()) {
             (Some(directory), true) => {

@@ -148,8 +148,9 @@ pub unsafe extern "C" fn tenon_slice_register(
 }
 
 /// Frees the slice, once no source holds it and no copy of this rank uses it. After that no other
-/// rank's copy lands in it. A rank that has mapped it keeps the memory, so that its loads never
-/// fault, until it drops the slice.
+/// rank's copy lands in it, and one that starts later gives TENON_ERR_NOT_FOUND. If either rank runs
+/// release 1.0, a mapped slice refuses copies only once the owner's message has come. Another rank's
+/// mapping stays valid until that rank next connects, maps, admits the owner or drops the slice.
 ///
 /// Ownership: the handle ends here.
 /// Threads: any, even while other calls use the handle.

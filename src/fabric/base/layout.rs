@@ -8,6 +8,8 @@ use std::ops::Range;
 use crate::error::Result;
 
 pub const MAX_RANKS: u32 = 1 << 16;
+/// The most slices that one rank has at a time.
+pub const MAX_SLICES: usize = 1 << 16;
 /// The unit of windows and allocated slices: a huge page, which is also the unit that GPUs map.
 pub const GRANULE: u64 = 2 << 20;
 /// The unit in which registered memory takes addresses, whatever the host's page size is.

@@ -17,8 +17,8 @@ pub use atomic::{AtomicOperation, RemoteAtomic};
 pub use identity::{Credentials, RankIncarnation, RankRole};
 pub use incarnations::IncarnationFilter;
 pub use layout::{
-    AddressLayout, DEFAULT_BASES, GRANULE, LayoutSizes, MAX_RANKS, REGISTERED_GRANULE, SegmentKind,
-    WindowOffset,
+    AddressLayout, DEFAULT_BASES, GRANULE, LayoutSizes, MAX_RANKS, MAX_SLICES, REGISTERED_GRANULE,
+    SegmentKind, WindowOffset,
 };
 pub use leak_in_child::LeakInChild;
 pub use limit::{STOP_CHECK_INTERVAL, StopFlag, WaitLimit};

@@ -11,6 +11,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::fabric::blob::{Blob, RANK_BLOB_SIZE, SLICE_BLOB_SIZE};
 use crate::fabric::rank::Fabric;
 use crate::fabric::resources::RankResources;
+use crate::fabric::slices::OldAddresses;
 use crate::fallible;
 
 /// How much of a failed rank's message the others get.
@@ -200,8 +201,9 @@ fn import_and_map(
         slices.bytes(used);
     }
     let (owners, slices) = (owners.finish()?, slices.finish()?);
-    reserved.peers.import(&owners, RANK_BLOB_SIZE)?;
-    reserved.peers.import(&slices, SLICE_BLOB_SIZE)?;
+    reserved.peers.import(&owners, RANK_BLOB_SIZE, OldAddresses::ReachSuccessor)?;
+    reserved.peers.import(&slices, SLICE_BLOB_SIZE, OldAddresses::ReachSuccessor)?;
+    reserved.peers.keep_addresses(|_| true)?;
     reserved.peers.retain(&slices)?;
     reserved.peers.map(&allgather.limit)
 }

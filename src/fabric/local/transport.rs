@@ -12,7 +12,8 @@ use crate::fabric::base::{FabricStatus, RankIncarnation, WaitLimit};
 use crate::fabric::blob::RankRecord;
 use crate::fabric::segment::Shareable;
 use crate::fabric::transport::{
-    NewSlice, Obstacle, PermitTable, Publication, Transport, TriedConnection,
+    LiveSlices, NewSlice, Obstacle, PermitTable, Publication, SliceEntry, Transport,
+    TriedConnection,
 };
 use crate::sys::ipc::{LocalListener, Poller};
 use crate::sys::{random, thread};
@@ -24,6 +25,7 @@ pub const NO_ANSWER: Obstacle = "does not answer on this host";
 pub struct LocalTransport {
     dispatcher: Arc<Dispatcher>,
     permits: PermitTable,
+    live_slices: Arc<LiveSlices>,
     /// This is not a secret: anyone on the host can list it.
     socket_id: [u8; 16],
     thread: Option<thread::Thread>,
@@ -46,13 +48,14 @@ impl LocalTransport {
         let failed = |cause| Error::os(cause, format_args!("listen at {name}"));
         let poller = Arc::new(Poller::new().map_err(failed)?);
         let listener = LocalListener::bind(name.clone(), other_users).map_err(failed)?;
+        let live_slices = Arc::new(LiveSlices::open(&permit_memory.handle)?);
         let acceptor = Acceptor::new(listener, &poller, permit_memory).map_err(failed)?;
         let dispatcher = Arc::new(Dispatcher::new(settings, poller));
         let running = Arc::clone(&dispatcher);
         let thread = thread::spawn(c"tenon-local", move || {
             running.run(acceptor).unwrap_or_else(|cause| running.close(&cause));
         })?;
-        Ok(Arc::new(Self { dispatcher, permits, socket_id, thread: Some(thread) }))
+        Ok(Arc::new(Self { dispatcher, permits, live_slices, socket_id, thread: Some(thread) }))
     }
 }
 
@@ -101,8 +104,14 @@ impl Transport for LocalTransport {
     fn publish(&self, slice: &mut NewSlice) -> Result<Option<Publication>> {
         let Some(memory) = slice.shareable.clone() else { return Ok(None) };
         let serial = slice.record.serial;
+        let offered = Box::new(OfferedSlice {
+            dispatcher: Arc::clone(&self.dispatcher),
+            live_slices: Arc::clone(&self.live_slices),
+            entry: self.live_slices.insert(serial)?,
+            serial,
+        });
         self.dispatcher.with_offers(|offers| offers.offer(serial, memory))??;
-        Ok(Some(Box::new(OfferedSlice { dispatcher: Arc::clone(&self.dispatcher), serial })))
+        Ok(Some(offered))
     }
 
     fn is_held(&self, serial: u64) -> bool {
@@ -131,11 +140,14 @@ impl Drop for LocalTransport {
 /// Dropping it closes the memory and tells its holders, without waiting for them.
 struct OfferedSlice {
     dispatcher: Arc<Dispatcher>,
+    live_slices: Arc<LiveSlices>,
+    entry: SliceEntry,
     serial: u64,
 }
 
 impl Drop for OfferedSlice {
     fn drop(&mut self) {
+        self.live_slices.remove(self.entry);
         // The last close frees the pages, which is too slow to do under the lock.
         drop(self.dispatcher.with_offers(|offers| offers.withdraw(self.serial)));
     }

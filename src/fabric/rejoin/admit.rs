@@ -12,6 +12,7 @@ use crate::fabric::collective::files::{FileRole, MeetingFiles};
 use crate::fabric::collective::frame::Participant;
 use crate::fabric::rank::Fabric;
 use crate::fabric::resources::RankResources;
+use crate::fabric::slices::OldAddresses;
 use crate::fallible;
 
 /// A rank that does not answer gets this long at first, and twice as long in each later round. So
@@ -26,6 +27,7 @@ pub struct AdmitOptions {
     pub deadline: Deadline,
     /// Whether a new incarnation of a rank may replace one that still runs.
     pub replaces_live_ranks: bool,
+    pub old_addresses: OldAddresses,
 }
 
 /// Why a rank was not admitted.
@@ -189,7 +191,10 @@ fn admit(
     if !options.replaces_live_ranks {
         check_predecessor_ended(reserved, owner, limit)?;
     }
-    peers.import(announcement.blobs, SLICE_BLOB_SIZE)?;
+    peers.import(announcement.blobs, SLICE_BLOB_SIZE, options.old_addresses)?;
+    if options.old_addresses == OldAddresses::ReachSuccessor {
+        peers.keep_addresses(|record| record == owner)?;
+    }
     peers.drop_freed(owner, |serial| announcement.says_freed(serial))?;
     match peers.map_rank(owner.credentials.rank, limit) {
         Err(error) if matches!(error.kind(), ErrorKind::Timeout | ErrorKind::Busy) => {

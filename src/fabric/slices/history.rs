@@ -22,6 +22,11 @@ impl ImportHistory {
         known.drain(..known.len().saturating_sub(MAX_INCARNATIONS));
     }
 
+    /// Whether another incarnation of `peer`'s rank was ever imported.
+    pub fn has_other(&self, peer: RankIncarnation) -> bool {
+        self.0.get(&peer.rank).into_iter().flatten().any(|it| it.incarnation != peer.incarnation)
+    }
+
     /// Whether an incarnation imported after `peer` started later, or is the one that is `running`.
     ///
     /// Coming later in the history is not enough. Once a rank is removed or dead, any unseen blob

@@ -17,6 +17,9 @@ use crate::fallible;
 pub struct ImportedRank {
     pub record: RankRecord,
     pub connections: PeerConnections,
+    /// It has taken the place of another incarnation, whose addresses the program may still have.
+    /// So a copy must say which incarnation it means.
+    pub needs_incarnation: bool,
     /// Keyed by address. The slices never overlap.
     slices: BTreeMap<u64, ImportedSlice>,
 }
@@ -26,23 +29,44 @@ struct ImportedSlice {
     mapped: Option<Arc<MappedSlice>>,
     /// Mapping it was tried and cannot work here, so it is not tried again.
     is_unmappable: bool,
+    /// Its owner had freed it when it was unmapped, so it stays only for the program to drop.
+    was_freed: bool,
 }
 
 impl ImportedSlice {
     #[inline]
     fn is_freed(&self) -> bool {
-        self.mapped.as_ref().is_some_and(|mapped| mapped.is_freed())
+        self.mapped.as_ref().map_or(self.was_freed, |mapped| mapped.is_freed())
+    }
+
+    fn take_mapping(&mut self) -> Option<Arc<MappedSlice>> {
+        self.was_freed = self.is_freed();
+        self.mapped.take()
     }
 }
 
 impl ImportedRank {
     /// A rank with no slices and no connections yet.
     pub fn new(record: RankRecord) -> Self {
-        Self { record, slices: BTreeMap::new(), connections: PeerConnections::default() }
+        let (slices, connections) = Default::default();
+        Self { record, connections, needs_incarnation: false, slices }
+    }
+
+    /// Fails unless a copy that requires this incarnation, or with 0 none, may reach the rank.
+    #[inline]
+    pub fn check_incarnation(&self, required: u64) -> Result<()> {
+        ensure!(
+            required != 0 || !self.needs_incarnation,
+            PeerLost,
+            "rank {} has restarted, and this address may be from before; name its incarnation in \
+             the copy, or admit it with TENON_REJOIN_KEEP_ADDRESSES",
+            self.record.credentials.rank
+        );
+        self.record.incarnation().require(required)
     }
 
     pub fn slice_count(&self) -> usize {
-        self.slices.len()
+        self.slices.values().filter(|slice| !slice.was_freed).count()
     }
 
     pub fn mapped_count(&self) -> usize {
@@ -145,7 +169,7 @@ impl ImportedRank {
             let older = if record.serial < other.record.serial { &record } else { &other.record };
             return Err(self.stale_slice(older));
         }
-        let slice = ImportedSlice { record, mapped: None, is_unmappable: false };
+        let slice = ImportedSlice { record, mapped: None, is_unmappable: false, was_freed: false };
         self.slices.insert(record.address, slice);
         Ok(())
     }
@@ -217,14 +241,18 @@ impl ImportedRank {
         Ok(())
     }
 
-    /// Unmaps every slice, and forgets those that the owner has freed.
     pub fn unmap(&mut self, unmapped: &mut Vec<Arc<MappedSlice>>) -> Result<()> {
         unmapped.try_reserve(self.slices.len())?;
-        self.slices.retain(|_, slice| {
-            let is_freed = slice.is_freed();
-            unmapped.extend(slice.mapped.take());
-            !is_freed
-        });
+        unmapped.extend(self.slices.values_mut().filter_map(ImportedSlice::take_mapping));
+        Ok(())
+    }
+
+    /// Unmaps the slices that the owner has freed, which gives their memory back.
+    pub fn unmap_freed(&mut self, unmapped: &mut Vec<Arc<MappedSlice>>) -> Result<()> {
+        for slice in self.slices.values_mut().filter(|slice| slice.is_freed()) {
+            unmapped.try_reserve(1)?;
+            unmapped.extend(slice.take_mapping());
+        }
         Ok(())
     }
 
@@ -238,6 +266,7 @@ impl ImportedRank {
         self.slices.values().filter(|slice| {
             !slice.record.registered
                 && !slice.is_unmappable
+                && !slice.was_freed
                 && self.current_mapping(slice).is_none()
         })
     }

@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::fabric::base::WaitLimit;
 use crate::fabric::blob::SliceRecord;
 use crate::fabric::segment::Mapping;
-use crate::fabric::transport::{ConnectionStatus, Obstacle, SliceGrant};
+use crate::fabric::transport::{ConnectionStatus, Obstacle, SliceEntry, SliceGrant};
 use crate::fallible;
 
 /// Another rank's slice, mapped at its address.
@@ -21,8 +21,10 @@ use crate::fallible;
 pub struct MappedSlice {
     mapping: Arc<Mapping>,
     _hold: KeepAlive,
+    /// Set by the owner's message, which comes only while `connection` lasts.
     is_freed: Arc<AtomicBool>,
-    /// The owner reports that it has freed the slice only while this connection lasts.
+    /// Its place in the owner's list of live slices. An owner of release 1.0 has no list.
+    entry: Option<SliceEntry>,
     pub connection: Arc<ConnectionStatus>,
     rank: u32,
     address: u64,
@@ -31,7 +33,10 @@ pub struct MappedSlice {
 impl MappedSlice {
     #[inline]
     pub fn is_freed(&self) -> bool {
-        self.is_freed.load(Ordering::Acquire)
+        match self.entry.zip(self.connection.live_slices()) {
+            Some((entry, list)) => !list.contains(entry),
+            None => self.is_freed.load(Ordering::Acquire),
+        }
     }
 
     /// Fails if a copy must not use the slice. A transport that copies finds that out for itself.
@@ -138,11 +143,15 @@ impl MapRequest {
     fn map(&self, addresses: &ReservedAddresses, limit: &WaitLimit) -> Result<MappedSlice> {
         let SliceRecord { serial, address, size, .. } = self.record;
         let SliceGrant { memory, is_freed, hold } = self.connection.mapper.fetch(serial, limit)?;
+        let connection = Arc::clone(&self.connection.status);
+        let freed = || error!(NotFound, "rank {} has freed the slice", self.rank);
+        let entry = connection.live_slices().map(|list| list.find(serial).ok_or_else(freed));
+        let entry = entry.transpose()?;
         let mapping = match &self.earlier {
             Some(earlier) => Arc::clone(&earlier.mapping),
             None => Arc::new(addresses.segment_at(address)?.map(address, size, memory)?),
         };
-        let connection = Arc::clone(&self.connection.status);
-        Ok(MappedSlice { mapping, _hold: hold, is_freed, connection, rank: self.rank, address })
+        let rank = self.rank;
+        Ok(MappedSlice { mapping, _hold: hold, is_freed, entry, connection, rank, address })
     }
 }

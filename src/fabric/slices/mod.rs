@@ -16,6 +16,6 @@ mod window_allocator;
 
 pub use addresses::ReservedAddresses;
 pub use own::{LockedOwnSlices, OwnSlices, PlacedSlice};
-pub use peers::{LockedPeers, Peers, Reach};
+pub use peers::{LockedPeers, OldAddresses, Peers, Reach};
 pub use resolved::{RangeMemory, RemoteSlice, ResolvedRange, SharedKeepAlive, SliceStatus};
 pub use transports::{TransportOptions, Transports};

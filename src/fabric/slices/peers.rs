@@ -42,6 +42,13 @@ pub struct Reach {
     pub is_alive: bool,
 }
 
+/// What a copy that names no incarnation does, once an import has taken in a restarted rank.
+#[derive(Clone, Copy, PartialEq)]
+pub enum OldAddresses {
+    ReachSuccessor,
+    Fail,
+}
+
 impl Peers {
     pub fn new(
         me: RankRecord,
@@ -53,7 +60,7 @@ impl Peers {
     }
 
     /// Imports all of the blobs or none. Gives each slice's address, and 0 for a rank's blob.
-    pub fn import(&self, blobs: &[u8], blob_size: usize) -> Result<Vec<u64>> {
+    pub fn import(&self, blobs: &[u8], blob_size: usize, old: OldAddresses) -> Result<Vec<u64>> {
         ensure!(blob_size > 0, InvalidArgument, "blob_size is 0");
         let (mut incoming, mut addresses) = (BTreeMap::new(), Vec::new());
         for (index, bytes) in blobs.chunks(blob_size).enumerate() {
@@ -83,11 +90,13 @@ impl Peers {
 
         // Nothing can fail from here on.
         let mut has_new_incarnations = false;
-        for (rank, peer) in incoming {
+        for (rank, mut peer) in incoming {
             table.history.record(peer.record.incarnation());
             match table.ranks.get_mut(&rank).filter(|known| known.record == peer.record) {
                 Some(known) => known.merge(peer, &mut unmapped),
                 None => {
+                    peer.needs_incarnation = old == OldAddresses::Fail
+                        && table.history.has_other(peer.record.incarnation());
                     // A replaced process may only be suspended. It would hold freed addresses for
                     // ever, and write over its successor's data when it resumed.
                     self.transports
@@ -140,6 +149,14 @@ impl Peers {
         slice.map_or(Ok(()), |slice| peer.add_slice(slice)).map(|()| address)
     }
 
+    /// Lets copies that name no incarnation reach the ranks that `is_picked` chooses.
+    pub fn keep_addresses(&self, is_picked: impl Fn(&RankRecord) -> bool) -> Result<()> {
+        for peer in self.table.write()?.ranks.values_mut().filter(|peer| is_picked(&peer.record)) {
+            peer.needs_incarnation = false;
+        }
+        Ok(())
+    }
+
     /// Forgets every imported slice that is not among these.
     pub fn retain(&self, slice_blobs: &[u8]) -> Result<()> {
         let mut kept = Vec::new();
@@ -189,7 +206,8 @@ impl Peers {
         Ok(())
     }
 
-    /// Maps every slice that can be mapped. It goes on past a failure, and gives the first one.
+    /// Unmaps the freed slices, and maps every other that can be mapped. It goes on past a failure,
+    /// and gives the first one.
     pub fn map(&self, limit: &WaitLimit) -> Result<()> {
         self.map_picked(|_| true, limit)
     }
@@ -201,6 +219,7 @@ impl Peers {
 
     fn map_picked(&self, is_picked: impl Fn(u32) -> bool, limit: &WaitLimit) -> Result<()> {
         let mapping = self.mapping.lock(limit)?;
+        self.unmap_freed(&is_picked)?;
         let (mut requests, mut reachable) = (Vec::new(), Ok(()));
         let table = self.table.read()?;
         // Each rank starts with the one after it, so that they do not all queue at rank 0.
@@ -217,6 +236,14 @@ impl Peers {
         drop(mapping);
         warnings.into_iter().for_each(log::warning);
         reachable.and(mapped)
+    }
+
+    fn unmap_freed(&self, is_picked: impl Fn(u32) -> bool) -> Result<()> {
+        let mut unmapped = Vec::new();
+        for (_, peer) in self.table.write()?.ranks.iter_mut().filter(|it| is_picked(*it.0)) {
+            peer.unmap_freed(&mut unmapped)?;
+        }
+        Ok(())
     }
 
     fn store_map_outcome(&self, request: &MapRequest, outcome: MapOutcome) -> Result<()> {
@@ -334,7 +361,7 @@ impl Peers {
 pub struct LockedPeers<'a>(RwLockReadGuard<'a, PeerTable>);
 
 impl LockedPeers<'_> {
-    /// As [`ImportedRank::host_slice_at`]. Unless `incarnation` is 0, the rank must have that one.
+    /// As [`ImportedRank::host_slice_at`]. It also checks `incarnation`.
     #[inline(always)]
     pub fn host_slice_at(
         &self,
@@ -343,7 +370,7 @@ impl LockedPeers<'_> {
         incarnation: u64,
     ) -> Option<(Range<u64>, Option<&Bells>)> {
         let peer = self.0.ranks.get(&rank)?;
-        peer.record.incarnation().require(incarnation).ok()?;
+        peer.check_incarnation(incarnation).ok()?;
         peer.host_slice_at(address)
     }
 }

@@ -8,10 +8,7 @@ use std::ops::Range;
 
 use crate::alloc::RangeSet;
 use crate::error::Result;
-use crate::fabric::base::{GRANULE, REGISTERED_GRANULE, SegmentKind};
-
-/// The most slices that one rank has at a time.
-const MAX_SLICES: usize = 1 << 16;
+use crate::fabric::base::{GRANULE, MAX_SLICES, REGISTERED_GRANULE, SegmentKind};
 
 /// The end of a window that a slice is placed from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -10,8 +10,9 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::bells::Bells;
+use super::live_slices::LiveSlices;
 use crate::error::Result;
-use crate::fabric::base::{MAX_RANKS, RankIncarnation};
+use crate::fabric::base::{MAX_RANKS, MAX_SLICES, RankIncarnation};
 use crate::fabric::segment::{Backing, Shareable};
 use crate::sys::OsHandle;
 use crate::sys::ipc::SharedWords;
@@ -24,8 +25,10 @@ const WORDS_PER_RANK: usize = 2;
 /// Only the pages of ranks that exist are ever touched.
 const PERMIT_WORDS: usize = WORDS_PER_RANK * MAX_RANKS as usize;
 /// The owner's bells follow the permits.
-pub const BELL_WORDS: Range<usize> = PERMIT_WORDS..WORDS;
-const WORDS: usize = PERMIT_WORDS + 512;
+pub const BELL_WORDS: Range<usize> = PERMIT_WORDS..PERMIT_WORDS + 512;
+/// The list of its live slices comes last.
+pub const LIVE_SLICE_WORDS: Range<usize> = BELL_WORDS.end..WORDS;
+pub const WORDS: usize = BELL_WORDS.end + MAX_SLICES;
 
 /// The owner's view, which covers all ranks.
 pub struct PermitTable {
@@ -56,6 +59,7 @@ pub struct ConnectionStatus {
     /// This rank's words of the owner's table. An owner of release 1.0 sends none.
     permit: OnceLock<(SharedWords, RankIncarnation)>,
     bells: OnceLock<Bells>,
+    live_slices: OnceLock<LiveSlices>,
 }
 
 impl ConnectionStatus {
@@ -72,6 +76,14 @@ impl ConnectionStatus {
         let _ = self.permit.set((words, me));
         // Without them, the owner's waiters see this rank's signals only when they next look.
         let _ = Bells::open(memory).map(|bells| self.bells.set(bells));
+        // Without the list, only the owner's message says that a slice was freed.
+        let _ = LiveSlices::open(memory).map(|list| self.live_slices.set(list));
+    }
+
+    /// The owner's list of its slices.
+    #[inline]
+    pub fn live_slices(&self) -> Option<&LiveSlices> {
+        self.live_slices.get()
     }
 
     /// The owner's bells.

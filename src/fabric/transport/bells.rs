@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use super::access_permits::BELL_WORDS;
+use super::access_permits::{BELL_WORDS, WORDS};
 use crate::error::Result;
 use crate::sys::OsHandle;
 use crate::sys::ipc::{SharedWords, sleep_while, wake_all};
@@ -22,7 +22,7 @@ pub struct Bells(SharedWords);
 impl Bells {
     /// `permits` is the memory of the rank's permit table.
     pub fn open(permits: &OsHandle) -> Result<Self> {
-        SharedWords::open(permits, BELL_WORDS.end, BELL_WORDS).map(Self)
+        SharedWords::open(permits, WORDS, BELL_WORDS).map(Self)
     }
 
     /// A forked child has no bells.

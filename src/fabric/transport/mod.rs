@@ -14,6 +14,7 @@
 mod access_permits;
 mod bells;
 mod interface;
+mod live_slices;
 
 pub use access_permits::{ConnectionStatus, PermitTable};
 pub use bells::Bells;
@@ -21,3 +22,4 @@ pub use interface::{
     AtomicHook, Completion, CopyEngine, HostWork, NewSlice, Obstacle, PeerConnection, Publication,
     SliceCopier, SliceGrant, SliceMapper, Transport, TriedConnection, WorkId,
 };
+pub use live_slices::{LiveSlices, SliceEntry};
