@@ -197,6 +197,28 @@ static void release_ends_a_wait(void) {
     CHECK_EQ(find_files(only_rank.argument, "", path), 0);
 }
 
+static void *wait_until_cancelled(void *unused) {
+    CHECK_STATUS(barrier_within(&only_rank, only_fabric, TENON_WAIT_FOREVER), TENON_ERR_TIMEOUT);
+    return unused;
+}
+
+static void a_cancel_ends_only_the_wait_in_progress(void) {
+    only_rank.argument = (void *)(uintptr_t)check_temp_dir();
+    only_fabric = unreserved(&only_rank);
+    pthread_t thread;
+    CHECK(pthread_create(&thread, NULL, wait_until_cancelled, NULL) == 0);
+    char path[PATH_MAX];
+    await_file(only_rank.argument, ".challenge", path);
+    CHECK_OK(tenon_fabric_cancel_collective(only_fabric));
+    CHECK(pthread_join(thread, NULL) == 0);
+
+    CHECK_OK(tenon_fabric_cancel_collective(only_fabric));
+    uint64_t start = process_now_ns();
+    CHECK_STATUS(barrier_within(&only_rank, only_fabric, BRIEFLY), TENON_ERR_TIMEOUT);
+    CHECK(process_now_ns() - start >= BRIEFLY);
+    CHECK_OK(tenon_fabric_release(only_fabric));
+}
+
 static void use_the_parents_fabric(void) {
     CHECK_STATUS(BARRIER(&only_rank, only_fabric), TENON_ERR_INVALID_STATE);
     CHECK_STATUS(CONNECT(&only_rank, only_fabric), TENON_ERR_INVALID_STATE);
@@ -217,6 +239,7 @@ int main(void) {
     RUN(a_failing_callback_ends_the_call);
     RUN(a_callback_that_gathers_nothing_or_reenters_is_caught);
     RUN(release_ends_a_wait);
+    RUN(a_cancel_ends_only_the_wait_in_progress);
     RUN(a_forked_child_takes_no_part);
     return check_finish();
 }

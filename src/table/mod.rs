@@ -1,9 +1,9 @@
 //! Read-only tables, each uploaded once to a device however many callers ask for it.
 
 pub mod digest;
-mod identity;
+pub mod identity;
 #[cfg_attr(not(has_ipc), path = "processes/unsupported.rs")]
-mod processes;
+pub mod processes;
 mod registry;
 mod resident;
 mod upload;

@@ -5,7 +5,7 @@
 //! listener and the memory's handle, and gives both to each newcomer. So any holder that runs can
 //! answer, and the system frees the name and the memory with the last holder, however that ends.
 
-mod greeting;
+pub mod greeting;
 mod memory;
 mod search;
 mod server;
