@@ -1,7 +1,7 @@
 //! The solver, which gives buffers with known lifetimes their offsets in one small arena.
 //!
 //! [`solve`] is the entry. `shaped` turns pins, gaps and aliases into rectangles of time and bytes
-//! that are tied together, `plain` places rectangles in one arena, `blocks` divides them among
+//! that are tied together, `placement` places rectangles in one arena, `blocks` divides them among
 //! several, and `model` holds the types that all use.
 //!
 //! Equal input gives equal offsets on every machine: effort is counted in work, and the only
@@ -18,7 +18,7 @@
 
 mod blocks;
 mod model;
-mod plain;
+mod placement;
 mod shaped;
 mod solve;
 

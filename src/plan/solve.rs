@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::model::problem::{MAX_BYTES, Options, PlanBuffer, Problem, Solution};
 use super::shaped::families::{BufferName, Families};
-use super::{plain, shaped};
+use super::{placement, shaped};
 use crate::error::Result;
 use crate::fallible::collect;
 
@@ -14,7 +14,7 @@ pub fn solve(problem: &Problem, options: &Options) -> Result<Solution> {
     let problem = &*half_open(problem, &name)?;
     match checked_families(problem, &name)? {
         Some(families) => shaped::solve(&families, options),
-        None => plain::solve(problem, options),
+        None => placement::solve(problem, options),
     }
 }
 

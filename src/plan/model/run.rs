@@ -1,4 +1,4 @@
-//! The state that the plain solver's methods share while they work on one instance.
+//! The state that the methods of `placement` share while they work on one instance.
 
 use super::budget::Budget;
 use super::instance::Instance;
@@ -35,7 +35,7 @@ impl BestPlan {
 
 /// Each method charges `budget`, offers its plans to `best`, and returns once the
 /// run is over.
-pub struct PlainRun<'a> {
+pub struct PlacementRun<'a> {
     pub instance: &'a Instance,
     pub budget: Budget,
     pub rng: Rng,
@@ -44,7 +44,7 @@ pub struct PlainRun<'a> {
     pub capacity: Option<u64>,
 }
 
-impl<'a> PlainRun<'a> {
+impl<'a> PlacementRun<'a> {
     pub fn new(
         instance: &'a Instance,
         budget: Budget,

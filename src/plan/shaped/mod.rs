@@ -7,7 +7,7 @@ use super::model::instance::{Instance, gcd};
 use super::model::problem::{Options, PlanBuffer, PlanProgress, Solution};
 use super::model::sort::sort_by_key;
 use super::model::ties::ItemTie;
-use super::plain;
+use super::placement;
 use crate::error::Result;
 use crate::fallible::{collect, gather, with_capacity};
 use families::{Families, Family};
@@ -20,7 +20,7 @@ const POOR_PARTS: u64 = 8;
 
 pub fn solve(families: &Families, options: &Options) -> Result<Solution> {
     if families.all.iter().all(|family| family.pin.is_none()) && families.fill_their_boxes() {
-        let solution = plain::solve(&families.boxes()?, options)?;
+        let solution = placement::solve(&families.boxes()?, options)?;
         return Ok(Solution { offsets: families.buffer_offsets(&solution.offsets)?, ..solution });
     }
     let (pieces, ties) = tied_pieces(families)?;
@@ -28,7 +28,7 @@ pub fn solve(families: &Families, options: &Options) -> Result<Solution> {
     drop(pieces);
     let ends = families.all.iter().map(|family| family.lowest() + family.size);
     instance.lower_bound = ends.fold(instance.lower_bound, u64::max);
-    let solution = plain::solve_instance(&instance, options)?;
+    let solution = placement::solve_instance(&instance, options)?;
 
     let mut first = 0;
     let offsets = families.all.iter().enumerate().map(|(index, family)| {
@@ -61,7 +61,7 @@ fn plan_boxes(families: &Families) -> Result<Vec<u64>> {
         buffer.size = if is_settled(family) { 0 } else { family.size + family.modulus - 1 };
         buffer.alignment = 1;
     }
-    let plan = plain::solve(&boxes, &Options { quick: true, ..Options::default() })?;
+    let plan = placement::solve(&boxes, &Options { quick: true, ..Options::default() })?;
     let pinned = families.all.iter().filter(|family| family.pin.is_some());
     let floor = pinned.map(|family| family.lowest() + family.size).fold(0, u64::max);
     let offsets = families.all.iter().zip(plan.offsets).map(|(family, at)| {

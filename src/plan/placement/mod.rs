@@ -21,7 +21,7 @@ use super::model::budget::Budget;
 use super::model::instance::Instance;
 use super::model::problem::{Options, Problem, Solution};
 use super::model::rng::Rng;
-use super::model::run::{BestPlan, PlainRun};
+use super::model::run::{BestPlan, PlacementRun};
 use crate::error::Result;
 use crate::fallible::filled;
 use handover::HandoverSearch;
@@ -60,21 +60,21 @@ pub fn solve_instance(instance: &Instance, options: &Options) -> Result<Solution
     if instance.has_ties() && options.effort == 0 {
         budget.extend_while_far(TIED_STEPS.max(TIED_ITEM_STEPS * instance.items.len() as u64));
     }
-    let mut run = PlainRun::new(instance, budget, Rng::new(options.seed), options.capacity)?;
+    let mut run = PlacementRun::new(instance, budget, Rng::new(options.seed), options.capacity)?;
     run_methods(&mut run, if options.quick { RunKind::Quick } else { RunKind::Full })?;
     let offsets = instance.buffer_offsets(&run.best.offsets)?;
     Ok(Solution::new(offsets, run.best.progress(), options.capacity))
 }
 
 /// Solves an instance that was made from the run's, with at most `steps` of the run's budget.
-fn solve_stage(run: &mut PlainRun, stage: &Instance, rng: Rng, steps: u64) -> Result<BestPlan> {
-    let mut inner = PlainRun::new(stage, run.budget.lend(steps), rng, run.capacity)?;
+fn solve_stage(run: &mut PlacementRun, stage: &Instance, rng: Rng, steps: u64) -> Result<BestPlan> {
+    let mut inner = PlacementRun::new(stage, run.budget.lend(steps), rng, run.capacity)?;
     run_methods(&mut inner, if stage.has_ties() { RunKind::Stage } else { RunKind::Full })?;
     run.budget.settle(inner.budget);
     Ok(inner.best)
 }
 
-fn run_methods(run: &mut PlainRun, kind: RunKind) -> Result<()> {
+fn run_methods(run: &mut PlacementRun, kind: RunKind) -> Result<()> {
     let (instance, first_rng) = (run.instance, run.rng.clone());
     let priorities: &[_] = match kind {
         RunKind::Quick => &Priority::QUICK,
@@ -99,7 +99,7 @@ fn run_methods(run: &mut PlainRun, kind: RunKind) -> Result<()> {
 
 /// Packs the skyline with each priority.
 fn try_priorities(
-    run: &mut PlainRun,
+    run: &mut PlacementRun,
     mut skyline: Skyline,
     mut scores: Vec<f32>,
     priorities: &[Priority],
@@ -124,7 +124,7 @@ fn try_priorities(
 /// instances. On larger ones either may be better. There the wheel first gets as much work as the
 /// search's first plan will cost, and then whichever made progress last gets the larger share.
 fn alternate_methods(
-    run: &mut PlainRun,
+    run: &mut PlacementRun,
     mut handovers: Option<HandoverSearch>,
     mut stages: Option<Stages>,
 ) -> Result<()> {

@@ -9,7 +9,7 @@ use super::branch::{Brancher, SearchMove};
 use super::partial_plan::{PartialPlan, SearchTarget, SectionRange, TrailPosition};
 use crate::error::Result;
 use crate::plan::model::instance::Instance;
-use crate::plan::model::run::PlainRun;
+use crate::plan::model::run::PlacementRun;
 
 /// An attempt gives up rather than remember more changes than this, which bounds its memory.
 const MAX_TRAIL: usize = 1 << 21;
@@ -50,7 +50,7 @@ impl<'a> SearchTree<'a> {
     /// `offsets`.
     pub fn attempt(
         &mut self,
-        run: &mut PlainRun,
+        run: &mut PlacementRun,
         part: SectionRange,
         target: SearchTarget,
         failure_limit: u64,
@@ -78,7 +78,7 @@ impl<'a> SearchTree<'a> {
 
     fn descend(
         &mut self,
-        run: &mut PlainRun,
+        run: &mut PlacementRun,
         part: SectionRange,
         mut failure_limit: u64,
     ) -> Result<AttemptOutcome> {

@@ -9,7 +9,7 @@
 use crate::error::Result;
 use crate::fallible::{collect, filled, push, with_capacity};
 use crate::plan::model::instance::{Instance, gcd};
-use crate::plan::model::run::PlainRun;
+use crate::plan::model::run::PlacementRun;
 use crate::plan::model::ties::{family, first_items};
 
 const MAX_ITEMS: usize = 1_000;
@@ -117,7 +117,7 @@ impl<'a> PairSearch<'a> {
     }
 
     /// Looks for smaller plans, and raises the bound when there are none.
-    pub fn improve(&mut self, run: &mut PlainRun, steps: u64) -> Result<()> {
+    pub fn improve(&mut self, run: &mut PlacementRun, steps: u64) -> Result<()> {
         let until = run.budget.spent().saturating_add(steps);
         while !run.is_over() && run.budget.spent() < until {
             let target = run.capacity.unwrap_or(run.best.size - 1);
@@ -129,7 +129,7 @@ impl<'a> PairSearch<'a> {
     }
 
     /// Returns whether it proved that no plan fits in `target` bytes. It may offer one that does.
-    fn prove_too_small(&mut self, run: &mut PlainRun, target: u64, until: u64) -> Result<bool> {
+    fn prove_too_small(&mut self, run: &mut PlacementRun, target: u64, until: u64) -> Result<bool> {
         self.undo(0);
         self.untried.clear();
         let instance = self.instance;
@@ -173,7 +173,7 @@ impl<'a> PairSearch<'a> {
     }
 
     /// Decides the pairs that have only one possible order, and finds the tightest collision.
-    fn examine(&mut self, run: &mut PlainRun) -> Result<NextAction> {
+    fn examine(&mut self, run: &mut PlacementRun) -> Result<NextAction> {
         loop {
             run.budget.charge(STEPS_PER_PAIR * (1 + self.pairs.len() as u64));
             let (mut tightest, mut least, mut forced) = (None, f32::INFINITY, false);
@@ -211,7 +211,7 @@ impl<'a> PairSearch<'a> {
     }
 
     /// Decides a pair, and returns whether every family still has an offset.
-    fn decide(&mut self, run: &mut PlainRun, pair: usize, order: usize) -> Result<bool> {
+    fn decide(&mut self, run: &mut PlacementRun, pair: usize, order: usize) -> Result<bool> {
         // The trail needs room for the decision, and for at most one range of each family.
         self.trail.try_reserve(1 + self.ranges.len())?;
         let chosen = self.pairs[pair].orders[order];

@@ -28,7 +28,7 @@ use crate::error::Result;
 use crate::fallible::filled;
 use crate::plan::model::instance::Instance;
 use crate::plan::model::rng::Rng;
-use crate::plan::model::run::PlainRun;
+use crate::plan::model::run::PlacementRun;
 use path::Path;
 use search::BestFirst;
 use timeline::Timeline;
@@ -63,7 +63,7 @@ pub struct HandoverSearch {
 
 impl HandoverSearch {
     /// Takes a first turn, unless the other methods suit the instance better. There must be a plan.
-    pub fn start(run: &mut PlainRun) -> Result<Option<Self>> {
+    pub fn start(run: &mut PlacementRun) -> Result<Option<Self>> {
         let instance = run.instance;
         let excess = run.best.size as f64 / instance.lower_bound as f64 - 1.0;
         if run.is_over()
@@ -90,7 +90,7 @@ impl HandoverSearch {
     }
 
     /// Works for about its share of `steps`. Once it has found its plan, it does nothing.
-    pub fn improve(&mut self, run: &mut PlainRun, steps: u64) -> Result<()> {
+    pub fn improve(&mut self, run: &mut PlacementRun, steps: u64) -> Result<()> {
         let Self { timeline, search, forward, backward, rng, share } = self;
         let until = run.budget.spent().saturating_add((*share * steps as f64) as u64);
         while !run.is_over() && run.budget.spent() < until {

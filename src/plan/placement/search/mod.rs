@@ -21,7 +21,7 @@ use crate::fallible::{collect, filled};
 use crate::plan::model::instance::Instance;
 use crate::plan::model::problem::Problem;
 use crate::plan::model::rng::Rng;
-use crate::plan::model::run::PlainRun;
+use crate::plan::model::run::PlacementRun;
 pub use pairs::PairSearch;
 use partial_plan::{SearchTarget, SectionRange};
 use tree::{AttemptOutcome, SearchTree};
@@ -105,7 +105,7 @@ impl<'a> ExactSearch<'a> {
     }
 
     /// Makes attempts until about `steps` are spent or the run is over. There must be a plan.
-    pub fn improve(&mut self, run: &mut PlainRun, steps: u64) -> Result<()> {
+    pub fn improve(&mut self, run: &mut PlacementRun, steps: u64) -> Result<()> {
         let until = run.budget.spent().saturating_add(steps);
         self.adopt_best(run);
         while !run.is_over() && run.budget.spent() < until {
@@ -115,7 +115,7 @@ impl<'a> ExactSearch<'a> {
     }
 
     /// Copies each part of the run's best plan that is smaller than the search's own.
-    fn adopt_best(&mut self, run: &mut PlainRun) {
+    fn adopt_best(&mut self, run: &mut PlacementRun) {
         for part in &mut self.parts {
             let size = part_size(run.instance, part.span, &run.best.offsets);
             if size < part.size {
@@ -127,13 +127,13 @@ impl<'a> ExactSearch<'a> {
         self.offer(run);
     }
 
-    fn offer(&self, run: &mut PlainRun) {
+    fn offer(&self, run: &mut PlacementRun) {
         run.budget.charge(3 * self.offsets.len() as u64);
         run.best.offer(&self.offsets, run.instance.arena_size(&self.offsets));
     }
 
     /// Makes one attempt on the largest part, with the aim that has had least of its share.
-    fn attempt(&mut self, run: &mut PlainRun) -> Result<()> {
+    fn attempt(&mut self, run: &mut PlacementRun) -> Result<()> {
         let (instance, before) = (run.instance, run.budget.spent());
         run.budget.charge(self.parts.len() as u64);
         let Some(part) = self.parts.iter_mut().max_by_key(|part| part.size) else { return Ok(()) };
@@ -184,7 +184,7 @@ impl<'a> ExactSearch<'a> {
 }
 
 /// Picks a capacity below `size`, and reserves all of it that exceeds the lower bound.
-fn reserved_target(run: &mut PlainRun, size: u64) -> SearchTarget {
+fn reserved_target(run: &mut PlacementRun, size: u64) -> SearchTarget {
     let (bound, instance) = (run.best.lower_bound, run.instance);
     let random = run.rng.unit();
     let boldness = if instance.has_ties() { 0.8 } else { 0.5 };
@@ -204,7 +204,7 @@ fn random_window(rng: &mut Rng, section: usize, part: SectionRange) -> SectionRa
 
 /// Tries to prove that the items in `window`, with their lifetimes cut to it, cannot meet `target`.
 fn prove_on_window(
-    run: &mut PlainRun,
+    run: &mut PlacementRun,
     window: SectionRange,
     target: SearchTarget,
     failure_limit: u64,

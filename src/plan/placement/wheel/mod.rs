@@ -15,7 +15,7 @@ mod subproblem;
 use crate::error::Result;
 use crate::fallible::{collect, filled};
 use crate::plan::model::instance::Instance;
-use crate::plan::model::run::PlainRun;
+use crate::plan::model::run::PlacementRun;
 use crate::plan::model::sort::sort_by_key;
 use subproblem::Subproblem;
 
@@ -44,7 +44,7 @@ impl SqueakyWheel {
 
     /// Starts rounds until `steps` are spent or the run is over. The run must have a plan already.
     /// If another method has improved it since the last call, the rounds continue from that one.
-    pub fn improve(&mut self, run: &mut PlainRun, steps: u64) -> Result<()> {
+    pub fn improve(&mut self, run: &mut PlacementRun, steps: u64) -> Result<()> {
         let until = run.budget.spent().saturating_add(steps);
         if run.best.size < self.last_best_size {
             self.offsets.copy_from_slice(&run.best.offsets);
@@ -58,7 +58,7 @@ impl SqueakyWheel {
         Ok(())
     }
 
-    fn round(&mut self, run: &mut PlainRun) -> Result<()> {
+    fn round(&mut self, run: &mut PlacementRun) -> Result<()> {
         let instance = run.instance;
         if self.stalls > 0 && !instance.has_ties() && run.rng.unit() < FLIP_CHANCE {
             flip::flip(instance, &mut self.offsets, &mut run.budget)?;
@@ -90,7 +90,7 @@ impl SqueakyWheel {
     /// Cuts the plan a random number of items below the highest, with every order of magnitude
     /// equally likely. It then cuts deeper until the part's lower bound is at most halfway between
     /// `size` and the whole instance's bound.
-    fn choose_part(&self, run: &mut PlainRun, highest: usize, size: u64) -> Result<Subproblem> {
+    fn choose_part(&self, run: &mut PlacementRun, highest: usize, size: u64) -> Result<Subproblem> {
         let instance = run.instance;
         let top = &instance.items[highest];
         let section = top.start as usize + run.rng.below(top.length().into()) as usize;

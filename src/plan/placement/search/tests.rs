@@ -68,7 +68,7 @@ fn fits(
 /// Makes one attempt on all sections, with no other method. It must not prove the capacity too
 /// small.
 fn attempt(instance: &Instance, capacity: u64, seed: u64) -> Option<Vec<u64>> {
-    let mut run = PlainRun {
+    let mut run = PlacementRun {
         instance,
         budget: Budget::new(&Options { effort: u64::MAX, ..Options::default() }),
         rng: Rng::new(seed),

@@ -14,7 +14,7 @@ use crate::plan::model::budget::STEPS_PER_EFFORT;
 use crate::plan::model::instance::Instance;
 use crate::plan::model::problem::DEFAULT_EFFORT;
 use crate::plan::model::rng::Rng;
-use crate::plan::model::run::PlainRun;
+use crate::plan::model::run::PlacementRun;
 use crate::plan::model::ties::{ItemTie, family, first_items};
 
 /// The core's sections have at least this share of the peak load, plus a random part of the spread.
@@ -32,7 +32,7 @@ pub struct Stages<'a> {
 
 impl<'a> Stages<'a> {
     /// Takes a first turn. There must be a plan, and `rng` is the run's as it was at the start.
-    pub fn start(run: &mut PlainRun<'a>, rng: Rng) -> Result<Self> {
+    pub fn start(run: &mut PlacementRun<'a>, rng: Rng) -> Result<Self> {
         let mut pairs = PairSearch::new(run.instance)?;
         if let Some(pairs) = &mut pairs {
             pairs.improve(run, FIRST_PROOF_STEPS)?;
@@ -45,7 +45,7 @@ impl<'a> Stages<'a> {
     }
 
     /// Takes a turn in a round that gives the main search `steps`.
-    pub fn improve(&mut self, run: &mut PlainRun, steps: u64) -> Result<()> {
+    pub fn improve(&mut self, run: &mut PlacementRun, steps: u64) -> Result<()> {
         if let Some(pairs) = &mut self.pairs {
             let is_tiny = run.instance.items.len() <= MAX_TINY_ITEMS;
             pairs.improve(run, if is_tiny { steps } else { steps / 16 })?;
@@ -56,7 +56,7 @@ impl<'a> Stages<'a> {
 
 /// Plans the instance without its ties, which bounds it, and keeps the plan if it obeys them. With
 /// the same seed, pins that come from an earlier plan therefore cost nothing.
-fn try_relaxed(run: &mut PlainRun, rng: Rng, steps: u64) -> Result<()> {
+fn try_relaxed(run: &mut PlacementRun, rng: Rng, steps: u64) -> Result<()> {
     let instance = run.instance;
     let relaxed = solve_stage(run, &instance.relaxed()?, rng, steps)?;
     run.best.lower_bound = run.best.lower_bound.max(relaxed.lower_bound);
@@ -72,7 +72,7 @@ fn try_relaxed(run: &mut PlainRun, rng: Rng, steps: u64) -> Result<()> {
 }
 
 /// Plans the core and then the rest, within `steps` and half as many. Does nothing if most items are the core.
-fn try_core_first(run: &mut PlainRun, steps: u64) -> Result<()> {
+fn try_core_first(run: &mut PlacementRun, steps: u64) -> Result<()> {
     let instance = run.instance;
     let Instance { items, ties, .. } = instance;
     let in_core = choose_core(run)?;
@@ -101,7 +101,7 @@ fn try_core_first(run: &mut PlainRun, steps: u64) -> Result<()> {
 }
 
 /// Whether each item is in the core. Pinned ones always are.
-fn choose_core(run: &mut PlainRun) -> Result<Vec<bool>> {
+fn choose_core(run: &mut PlacementRun) -> Result<Vec<bool>> {
     let Instance { items, ties, loads, peak, .. } = run.instance;
     let least_load = *peak as f32 * (CORE_LOAD + CORE_LOAD_SPREAD * run.rng.unit());
     let is_full = |&load: &u64| load as f32 >= least_load;
@@ -117,7 +117,7 @@ fn choose_core(run: &mut PlainRun) -> Result<Vec<bool>> {
 
 /// Solves the part that was selected with `members`, writes their offsets and returns its size.
 fn solve_into(
-    run: &mut PlainRun,
+    run: &mut PlacementRun,
     part: &Instance,
     members: &[u32],
     offsets: &mut [u64],

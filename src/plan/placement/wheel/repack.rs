@@ -7,9 +7,9 @@ use crate::error::Result;
 use crate::fallible::filled;
 use crate::plan::model::instance::Instance;
 use crate::plan::model::rng::Rng;
-use crate::plan::model::run::PlainRun;
-use crate::plan::plain::skyline::Skyline;
-use crate::plan::plain::skyline::priority::Priority;
+use crate::plan::model::run::PlacementRun;
+use crate::plan::placement::skyline::Skyline;
+use crate::plan::placement::skyline::priority::Priority;
 
 /// A round ends after this many packings in a row with no improvement. Small parts get more.
 const FAILURE_LIMIT: f32 = 8.0;
@@ -31,7 +31,7 @@ const PROMOTE_STEPS: u64 = 15;
 /// Packs for as long as a size below `size_to_beat` seems within reach. Returns the best size and
 /// its offsets, or `None` if the run ended before the first packing did.
 pub fn repack(
-    run: &mut PlainRun,
+    run: &mut PlacementRun,
     part: &Subproblem,
     size_to_beat: u64,
 ) -> Result<Option<(u64, Vec<u64>)>> {
