@@ -3,7 +3,7 @@
 //! The files, from the bottom up:
 //! - `heap` places ranges, and knows only offsets.
 //! - `blocks` (with `commits`, `fit`, `trim` and `steps`), `barriers` and `stream_order` (with
-//!   `stream_record`, `runs` and `capture_groups`) each add one concern.
+//!   `stream_record`) each add one concern.
 //! - `front_end` serves the commonest calls without the heap.
 //! - `state` joins those, and `lock` guards it.
 //! - `supplier` calls the source, and `timelines` calls the streams. Both do so with the pool
@@ -27,7 +27,6 @@
 
 mod barriers;
 mod blocks;
-mod capture_groups;
 mod commits;
 mod fit;
 mod front_end;
@@ -35,7 +34,6 @@ mod heap;
 mod lock;
 mod options;
 mod pool_source;
-mod runs;
 mod sleep;
 mod source_calls;
 mod state;
@@ -496,7 +494,7 @@ impl Pool {
         let (locator, key) = (Locator::Address(address), StreamKey::current(&**timeline)?);
         self.trace_free(locator, ChunkKind::Plain)?;
         let was_of_group = self.lock.with(|state| {
-            state.streams.open(&mut state.heap, key, timeline)?;
+            state.streams.records().open(&mut state.heap, key, timeline)?;
             state.free_on_stream(locator, Some(key))?;
             Ok(state.streams.was_of_group(&state.heap, address))
         })?;
@@ -518,7 +516,7 @@ impl Pool {
         let key = StreamKey::current(&**timeline)?;
         self.lock.with(|state| {
             let id = state.own_chunk_at(address)?;
-            state.streams.open(&mut state.heap, key, timeline)?;
+            state.streams.records().open(&mut state.heap, key, timeline)?;
             state.streams.add_use(&mut state.heap, id, key)
         })
     }

@@ -26,15 +26,18 @@ impl<'a> Timelines<'a> {
 
     /// This finds one timeline at a time, so that a release needs no memory for a list.
     pub fn iter(&self) -> impl Iterator<Item = Result<Arc<dyn Timeline>>> {
-        let from =
-            |first| self.lock.with(|state| Ok(state.streams.timeline_from(first))).transpose();
+        let from = |first| {
+            self.lock.with(|state| Ok(state.streams.records().timeline_from(first))).transpose()
+        };
         std::iter::successors(from(0), move |last| from(last.as_ref().ok()?.id() + 1))
     }
 
     /// Whether a capture that has used the pool is still under way. It asks no other stream.
     pub fn is_in_capture(&self) -> Result<bool> {
         let mut ended = StreamKey::NONE;
-        while let Some((key, timeline)) = self.lock.with(|it| Ok(it.streams.open_capture(ended)))? {
+        while let Some((key, timeline)) =
+            self.lock.with(|it| Ok(it.streams.records().open_capture(ended)))?
+        {
             if timeline.capture()?.is_some() {
                 return Ok(true);
             }
@@ -65,14 +68,17 @@ impl<'a> Timelines<'a> {
         let choose = |streams: &mut StreamOrder| {
             let skipped = Some(asker).filter(|&asker| streams.can_take_own_frees(asker));
             let is_wanted = |it: &StreamRecord| it.has_pending_frees() && Some(it.key) != skipped;
-            streams.copies_to_ask(ASKED_PER_ALLOC, is_wanted)
+            streams.records().copies_to_ask(ASKED_PER_ALLOC, is_wanted)
         };
         self.ask(choose, |copy| copy.ask(false))
     }
 
     /// Waits until all that streams have freed is free for everyone.
     pub fn reclaim_all(&self) -> Result<()> {
-        self.ask(|streams| streams.copies_to_ask(usize::MAX, |_| true), |copy| copy.ask(true))
+        self.ask(
+            |streams| streams.records().copies_to_ask(usize::MAX, |_| true),
+            |copy| copy.ask(true),
+        )
     }
 
     /// Forgets a few of the streams that have ended and finished. Their records would otherwise
@@ -85,7 +91,10 @@ impl<'a> Timelines<'a> {
             return Ok(());
         }
         let is_wanted = |it: &StreamRecord| ended.binary_search(&it.key.timeline).is_ok();
-        self.ask(|streams| streams.copies_to_ask(ASKED_PER_ALLOC, is_wanted), |it| it.ask(false))
+        self.ask(
+            |streams| streams.records().copies_to_ask(ASKED_PER_ALLOC, is_wanted),
+            |it| it.ask(false),
+        )
     }
 
     /// Puts the later work of `timeline` after that of `users`. Returns false if one of them is
@@ -103,13 +112,14 @@ impl<'a> Timelines<'a> {
             has_followed &= mark.is_some();
             mark.map_or(Ok(()), |mark| timeline.follow(mark))
         };
-        self.ask(|streams| streams.copies_to_ask(users.len(), is_wanted), follow)?;
+        self.ask(|streams| streams.records().copies_to_ask(users.len(), is_wanted), follow)?;
         Ok(has_followed)
     }
 
     /// Marks a stream's frees at once, since that will be impossible during its next capture.
     pub fn mark_frees(&self, key: StreamKey) -> Result<()> {
-        let choose = |streams: &mut StreamOrder| streams.copies_to_ask(1, |it| it.key == key);
+        let choose =
+            |streams: &mut StreamOrder| streams.records().copies_to_ask(1, |it| it.key == key);
         self.ask(choose, |copy| copy.mark_after(u64::MAX).map(drop))
     }
 
@@ -117,7 +127,7 @@ impl<'a> Timelines<'a> {
     pub fn reclaim_for_groups(&self) -> Result<()> {
         let choose = |streams: &mut StreamOrder| {
             let awaited = streams.awaited_by_groups()?;
-            streams.copies_to_ask(awaited.len(), |it| awaited.contains(&it.key))
+            streams.records().copies_to_ask(awaited.len(), |it| awaited.contains(&it.key))
         };
         self.ask(choose, |copy| copy.ask(true))
     }

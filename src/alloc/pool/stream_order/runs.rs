@@ -4,7 +4,7 @@
 use std::iter::successors;
 use std::ops::Range;
 
-use super::heap::{Heap, NodeId, SetId};
+use crate::alloc::pool::heap::{Heap, NodeId, SetId};
 
 /// A part of a run, and the range that it starts in.
 pub struct RunPart {
