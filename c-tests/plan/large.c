@@ -50,7 +50,52 @@ static void repacking_keeps_plans_valid_and_shrinks_them(void) {
     }
 }
 
+static int32_t stop_and_note_size(void *first_size, uint64_t size, uint64_t lower_bound) {
+    CHECK(size >= lower_bound);
+    CHECK_EQ(*(uint64_t *)first_size, 0);
+    *(uint64_t *)first_size = size;
+    return 1;
+}
+
+/* Long lifetimes with gaps collide so often that the first plan is slow. */
+static void a_slow_first_plan_can_be_stopped(void) {
+    enum { TIED = 8000, SPAN = 4000 };
+    static tenon_plan_gap gaps[TIED];
+    static uint32_t blocks[TIED];
+    uint64_t seed = 1;
+    for (size_t i = 0; i < TIED; i++) {
+        uint64_t lower = check_random(&seed) % SPAN, third = 1 + check_random(&seed) % (SPAN / 4);
+        buffers[i] = (tenon_plan_buffer){.lower = lower, .upper = lower + 3 * third};
+        buffers[i].size = 1 + check_random(&seed) % LARGEST;
+        gaps[i] = (tenon_plan_gap){.buffer = i, .lower = lower + third, .upper = lower + 2 * third};
+    }
+    for (int round = 0; round < 3; round++) {
+        tenon_plan_desc desc = describe(buffers, TIED);
+        desc.gaps = gaps, desc.gap_count = TIED, desc.gap_stride = sizeof *gaps;
+        uint64_t first_size = 0;
+        desc.progress = stop_and_note_size, desc.user_data = &first_size;
+        desc.max_block = round == 1 ? UINT64_C(1) << 30 : 0, desc.out_blocks = blocks;
+        desc.time_limit_ns = round == 2;
+        tenon_plan_result result = {.struct_size = sizeof result};
+        CHECK_OK(tenon_plan_solve(&desc, offsets, &result));
+        /* The time limit ends the work long before the callback's first call is due. */
+        CHECK_EQ(first_size, round == 2 ? 0 : UINT64_MAX);
+        uint64_t collisions = 0;
+        for (size_t i = 0; i < TIED; i += 40) {
+            tenon_plan_buffer head = buffers[i];
+            head.upper = gaps[i].lower;
+            for (size_t j = 0; j < TIED; j++) {
+                tenon_plan_buffer tail = buffers[j];
+                tail.lower = gaps[j].upper;
+                collisions += collide(&head, offsets[i], &tail, offsets[j]);
+            }
+        }
+        CHECK_EQ(collisions, 0);
+    }
+}
+
 int main(void) {
     RUN(repacking_keeps_plans_valid_and_shrinks_them);
+    RUN(a_slow_first_plan_can_be_stopped);
     return check_finish();
 }

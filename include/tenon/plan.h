@@ -89,7 +89,9 @@ typedef struct tenon_plan_alias {
 
 /**
  * Is given the best plan's size and the lower bound, about once for each millisecond of work after
- * the first plan. Return 0 to go on, or anything else to stop with the best plan so far.
+ * the first plan. If that plan takes more than about 0.1 s, the calls start then, with a size of
+ * UINT64_MAX. Return 0 to go on, or anything else to stop with the best plan so far. A first plan
+ * that is stopped, by this or by the time limit, is completed in haste and may be much larger.
  */
 typedef int32_t (*tenon_plan_progress_fn)(void *user_data, uint64_t size, uint64_t lower_bound);
 

@@ -18,6 +18,7 @@ from .errors import BudgetExhaustedError, DoesNotFitError
 __all__ = ["UNLIMITED_EFFORT", "Plan", "solve"]
 
 UNLIMITED_EFFORT = 2**64 - 1
+_NO_PLAN_YET = 2**64 - 1
 
 _c_library = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
 # As a progress callback, strlen() stops the search once its text is not empty. Unlike a Python
@@ -103,7 +104,9 @@ def solve(
     else:
         desc.progress = _abi.tenon_plan_progress_fn(
             lambda _, best, bound: (
-                not interruptible.run_in_caller(lambda: not progress(best, bound))
+                not interruptible.run_in_caller(
+                    lambda: best == _NO_PLAN_YET or not progress(best, bound)
+                )
             )
         )
     try:

@@ -130,7 +130,9 @@ fn index(value: u64) -> usize {
 }
 
 /// Is given the best plan's size and the lower bound, about once for each millisecond of work after
-/// the first plan. Return 0 to go on, or anything else to stop with the best plan so far.
+/// the first plan. If that plan takes more than about 0.1 s, the calls start then, with a size of
+/// UINT64_MAX. Return 0 to go on, or anything else to stop with the best plan so far. A first plan
+/// that is stopped, by this or by the time limit, is completed in haste and may be much larger.
 pub type tenon_plan_progress_fn =
     Option<unsafe extern "C" fn(user_data: *mut c_void, size: u64, lower_bound: u64) -> i32>;
 

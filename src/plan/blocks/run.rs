@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Instant;
 
 use super::parts::Parts;
 use crate::error::Result;
@@ -40,16 +41,20 @@ impl BlockRun<'_> {
         let is_whole = members.len() == self.parts.families.all.len();
         let (best, max_block) = (self.progress, self.parts.max_block);
         // The arena's size counts only if it is a whole plan in one block, and its bound never.
+        let searches = effort > 0;
         let relay = |observer: Observer| -> Observer {
             let cancelled = Arc::clone(&cancelled);
             Arc::new(move |PlanProgress { size, .. }| {
+                // With no search, there is something to stop only while the first plan is slow.
+                if !searches && size < u64::MAX {
+                    return true;
+                }
                 let size =
                     if is_whole && size <= max_block { size.min(best.size) } else { best.size };
                 cancelled.fetch_or(!observer(PlanProgress { size, ..best }), Relaxed);
                 !cancelled.load(Relaxed)
             })
         };
-        let searches = effort > 0;
         let is_plain = problem.pins.len() + problem.gaps.len() + problem.aliases.len() == 0;
         let options = Options {
             effort: effort.max(1),
@@ -59,8 +64,13 @@ impl BlockRun<'_> {
                 .options
                 .capacity
                 .filter(|&bytes| searches && is_whole && bytes <= max_block),
-            deadline: self.options.deadline,
-            observer: self.options.observer.clone().filter(|_| searches).map(relay),
+            deadline: self.budget.is_cancelled().then(Instant::now).or(self.options.deadline),
+            observer: self
+                .options
+                .observer
+                .clone()
+                .filter(|_| !self.budget.is_cancelled())
+                .map(relay),
             max_block: None,
         };
         let solution = solve(&problem, &options)?;

@@ -9,6 +9,8 @@ use super::problem::{DEFAULT_EFFORT, Observer, Options, PlanProgress};
 pub const STEPS_PER_EFFORT: u64 = 1_000;
 /// The clock is read and the observer is called once in this many steps.
 const STEPS_PER_POLL: u64 = 500_000;
+/// Before there is a plan, the observer is called only after this many steps.
+const QUIET_STEPS: u64 = 100_000_000;
 /// A plan is close to its bound if it exceeds it by at most one part in this many.
 const CLOSE_PARTS: u64 = 200;
 
@@ -17,6 +19,7 @@ pub struct Budget {
     spent: u64,
     /// The most steps allowed. It becomes 0 when the deadline passes or the observer says to stop.
     limit: u64,
+    is_cancelled: bool,
     /// The steps after which a plan that is close to its bound is good enough.
     limit_when_close: u64,
     /// Whether this is a loan for a part of the problem, whose progress the observer must not hear.
@@ -37,6 +40,7 @@ impl Budget {
         Self {
             spent: 0,
             limit: effort.saturating_mul(STEPS_PER_EFFORT),
+            is_cancelled: false,
             limit_when_close: u64::MAX,
             is_loan: false,
             next_poll: STEPS_PER_POLL,
@@ -60,6 +64,13 @@ impl Budget {
         self.spent >= self.limit
     }
 
+    /// Whether the deadline has passed or the observer has said to stop. Even a first plan must then
+    /// be completed in the quickest way.
+    #[inline]
+    pub fn is_cancelled(&self) -> bool {
+        self.is_cancelled
+    }
+
     /// The steps charged so far.
     pub fn spent(&self) -> u64 {
         self.spent
@@ -70,11 +81,11 @@ impl Budget {
         self.limit.saturating_sub(self.spent)
     }
 
-    /// Sets the progress for the observer's next call. It is not called until there is a plan.
+    /// Sets the progress for the observer's next call. Its size is `u64::MAX` until there is a plan.
     #[inline]
     pub fn set_progress(&self, progress: PlanProgress) {
         if !self.is_loan {
-            self.progress.set((progress.size < u64::MAX).then_some(progress));
+            self.progress.set(Some(progress));
         }
     }
 
@@ -99,6 +110,7 @@ impl Budget {
         Self {
             spent: 0,
             limit: steps.min(self.left()),
+            is_cancelled: self.is_cancelled,
             limit_when_close: u64::MAX,
             is_loan: true,
             next_poll: self.next_poll.saturating_sub(self.spent),
@@ -112,13 +124,14 @@ impl Budget {
     pub fn settle(&mut self, loan: Self) {
         self.next_poll = self.spent.saturating_add(loan.next_poll);
         self.spent = self.spent.saturating_add(loan.spent);
+        self.is_cancelled |= loan.is_cancelled;
         if loan.limit == 0 {
-            self.cancel();
+            self.limit = 0;
         }
     }
 
     pub fn cancel(&mut self) {
-        self.limit = 0;
+        (self.limit, self.is_cancelled) = (0, true);
     }
 
     #[cold]
@@ -127,7 +140,9 @@ impl Budget {
         if self.limit == 0 {
             return;
         }
-        let report = self.observer.as_ref().zip(self.progress.get());
+        let progress =
+            self.progress.get().filter(|it| it.size < u64::MAX || self.spent >= QUIET_STEPS);
+        let report = self.observer.as_ref().zip(progress);
         let cancelled = report.is_some_and(|(observer, progress)| !observer(progress));
         if cancelled || self.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
             self.cancel();

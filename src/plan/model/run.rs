@@ -53,6 +53,7 @@ impl<'a> PlacementRun<'a> {
     ) -> Result<Self> {
         let offsets = filled(0, instance.items.len())?;
         let best = BestPlan { offsets, size: u64::MAX, lower_bound: instance.lower_bound };
+        budget.set_progress(best.progress());
         Ok(Self { instance, budget, rng, best, capacity })
     }
 

@@ -86,6 +86,7 @@ fn run_methods(run: &mut PlacementRun, kind: RunKind) -> Result<()> {
     // The first packing is completed whatever the budget.
     priorities[0].score(instance, &mut scores)?;
     run.best.size = skyline.pack(&scores, &mut run.best.offsets, &mut run.budget);
+    run.budget.set_progress(run.best.progress());
     let handovers = if kind == RunKind::Full { HandoverSearch::start(run)? } else { None };
     try_priorities(run, skyline, scores, &priorities[1..])?;
     if kind == RunKind::Quick || run.is_over() {

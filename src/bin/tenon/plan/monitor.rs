@@ -48,7 +48,7 @@ impl SearchMonitor {
 
     /// Returns whether the search should continue.
     pub fn observe(&self, progress: PlanProgress) -> bool {
-        if self.on_terminal {
+        if self.on_terminal && progress.size < u64::MAX {
             self.draw(progress);
         }
         !self.is_interrupted()

@@ -110,7 +110,7 @@ impl<'a> Sweep<'a> {
             budget.charge(steps + std::mem::take(&mut self.steps));
             if limit.is_some() && budget.is_spent() {
                 return None;
-            } else if budget.spent() > patience {
+            } else if budget.spent() > patience || budget.is_cancelled() {
                 size = self.stack_the_rest(floor, offsets);
                 break;
             }
