@@ -13,8 +13,12 @@ static void grow_and_release(tenon_source *source, const char *name) {
             buffer = buffer_of(arena);
             CHECK(buffer.size >= size && position_of(kind, buffer) % alignment == 0);
             CHECK_EQ(arena_stats(arena).held_bytes, buffer.size);
-            if (kind == TENON_BASE_HOST)
+            if (kind == TENON_BASE_HOST) {
+                /* The last reserve's bytes are kept, whether or not the buffer has moved. */
+                CHECK(size == 100 ||
+                      (*bytes_of(buffer) == 1 && bytes_of(buffer)[size / 5 - 1] == 1));
                 memset(bytes_of(buffer), 1, buffer.size);
+            }
             CHECK_OK(tenon_arena_reserve(arena, size / 2, 1));
             CHECK(chunks_equal(buffer_of(arena), buffer));
         }
@@ -50,7 +54,9 @@ static void moves_when_it_outgrows_its_reservation(void) {
     tenon_arena *arena = arena_owning(mock_source(&m, MOCK_GROWABLE));
     CHECK_OK(tenon_arena_reserve(arena, 1, 0));
     CHECK_EQ(m.held, MOCK_GRANULE);
+    *bytes_of(buffer_of(arena)) = 42;
     CHECK_OK(tenon_arena_reserve(arena, GIB + 1, 0));
+    CHECK_EQ(*bytes_of(buffer_of(arena)), 42);
     CHECK(m.allocs == 2 && m.blocks == 1 && m.held == GIB + MOCK_GRANULE);
     bytes_of(buffer_of(arena))[GIB] = 1;
     CHECK_OK(tenon_arena_release(arena));

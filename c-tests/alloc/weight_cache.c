@@ -255,6 +255,48 @@ static void an_empty_cache_is_valid(void) {
     }
 }
 
+/* Gives a pool that lies `depth` pools above the cache, and keeps those alive. */
+static tenon_pool *nested_pool(int depth) {
+    tenon_pool *pool = pool_on(source, MIB);
+    for (int i = 0; i < depth; i++) {
+        tenon_source *lender;
+        CHECK_OK(tenon_source_create_pool(pool, NULL, &lender));
+        CHECK_OK(tenon_pool_release(pool));
+        pool = pool_on(lender, MIB);
+        CHECK_OK(tenon_source_release(lender));
+    }
+    return pool;
+}
+
+static void nested_pools_and_open_barriers_seal_only_the_live_chunks(void) {
+    for (int variant = 0; variant < 6; variant++) {
+        use_new_directory();
+        for (int is_warm = 0; is_warm < 2; is_warm++) {
+            source = open_files(desc);
+            tenon_pool *pool = nested_pool(variant / 2);
+            tenon_chunk temporary, weight;
+            if (variant % 2)
+                CHECK_OK(tenon_pool_begin_barrier(pool));
+            if (!is_warm) {
+                CHECK_OK(tenon_pool_alloc(pool, 1000, 0, 0, &temporary));
+                fill_chunk(temporary, 1);
+            }
+            CHECK_OK(tenon_pool_alloc(pool, 1000, 0, 0, &weight));
+            if (!is_warm) {
+                fill_chunk(weight, 2);
+                CHECK_OK(tenon_pool_free(pool, temporary.base, temporary.offset));
+            }
+            CHECK_EQ(cache_info(source).chunk_count, 1);
+            CHECK_OK(tenon_source_seal(source));
+            CHECK(chunk_holds(weight, 2));
+            CHECK(is_warm || !chunk_holds(temporary, 1));
+            CHECK_OK(tenon_pool_free_all(pool));
+            CHECK_OK(tenon_pool_release(pool));
+            CHECK_OK(tenon_source_release(source));
+        }
+    }
+}
+
 static void *take_64_bytes(void *status) {
     tenon_chunk chunk;
     *(tenon_status *)status = tenon_source_alloc(source, 64, 0, 0, &chunk);
@@ -378,6 +420,7 @@ int main(void) {
     RUN(nothing_done_to_sealed_chunks_reaches_the_file);
     RUN(live_chunks_are_served_again_whatever_the_temporaries_and_the_pool);
     RUN(freed_space_is_reused_but_not_by_a_separate_chunk);
+    RUN(nested_pools_and_open_barriers_seal_only_the_live_chunks);
     RUN(an_empty_cache_is_valid);
     RUN(equal_sizes_built_by_several_threads_are_not_sealed);
     RUN(equal_sizes_asked_for_by_several_threads_are_refused);

@@ -404,6 +404,24 @@ static void latest_values_are_published_whole() {
     CHECK_EQ(latest.try_wait(2).status(), TENON_ERR_TIMEOUT);
 }
 
+static void maps_and_acquisitions_may_outlive_their_queue() {
+    auto one = tenon::device::create_host(), two = tenon::device::create_host();
+    auto context = tenon::context::create({one, two});
+    auto writer = tenon::queue::create(context, one), reader = tenon::queue::create(context, two);
+    std::array numbers{1, 2};
+    auto buffer = tenon::buffer::copy_of(context, numbers);
+    reader.prefetch_buffer(buffer, 0, sizeof numbers);
+    {
+        auto map = writer.map_buffer<int>(buffer, 0, 1);
+        auto held = writer.acquire({tenon::use(buffer, TENON_ACCESS_OVERWRITE, 4, 4)});
+        writer.close();
+        map[0] = 10;
+        *held.pointer<int>(0) = 20;
+    }
+    reader.read_buffer(buffer, 0, numbers, tenon::blocking());
+    CHECK((numbers == std::array{10, 20}));
+}
+
 static void maps_and_acquisitions_reach_other_devices() {
     auto one = tenon::device::create_host(), two = tenon::device::create_host();
     auto context = tenon::context::create({one, two});
@@ -592,6 +610,7 @@ int main() {
     RUN(a_producer_hears_that_its_messages_are_lost);
     RUN(numbers_keep_their_type);
     RUN(latest_values_are_published_whole);
+    RUN(maps_and_acquisitions_may_outlive_their_queue);
     RUN(maps_and_acquisitions_reach_other_devices);
     RUN(stream_order_takes_an_alignment_and_flags);
     RUN(tables_are_typed_and_shared);

@@ -426,6 +426,26 @@ static void a_waiting_host_queue_holds_no_lock(rig *r) {
     CHECK_OK(tenon_buffer_release(job.buffer));
 }
 
+static void an_acquisition_can_finish_after_its_queue(rig *r) {
+    tenon_buffer *buffer = make(r->context, SIZE, 0, NULL);
+    for (int i = 0; i < RIG_DEVICES; i++) {
+        tenon_use use = range(buffer, 0, SIZE, TENON_ACCESS_OVERWRITE);
+        tenon_queue *queue, *other = r->queues[(i + 1) % RIG_DEVICES];
+        tenon_acquisition *held;
+        uint64_t address;
+        uint8_t last = 0;
+        CHECK_OK(tenon_queue_create(r->context, r->devices[i], NULL, &queue));
+        CHECK_OK(tenon_queue_acquire(queue, &use, 1, NULL, &address, &held, NULL));
+        kernel(queue, address, (uint8_t)(i + 1), SIZE);
+        CHECK_OK(tenon_queue_release(queue));
+        CHECK_OK(tenon_acquisition_finish(held));
+        CHECK_STATUS(tenon_acquisition_finish(held), TENON_ERR_INVALID_HANDLE);
+        CHECK_OK(tenon_queue_read_buffer(other, buffer, SIZE - 1, 1, &last, &BLOCK, NULL));
+        CHECK_EQ(last, i + 1);
+    }
+    CHECK_OK(tenon_buffer_release(buffer));
+}
+
 int main(void) {
     cuda_load();
     RUN_ON_BACKENDS(only_stale_bytes_move);
@@ -435,6 +455,7 @@ int main(void) {
     RUN_ON_BACKENDS(an_abandoned_acquisition_keeps_the_content);
     RUN_ON_BACKENDS(bare_pointers_stay_coherent);
     RUN_ON_BACKENDS(images_and_buffers_go_together);
+    RUN_ON_BACKENDS(an_acquisition_can_finish_after_its_queue);
     RUN_ON_BACKENDS(bad_uses_are_refused);
     RUN_ON_BACKENDS(wait_lists_alone_make_no_driver_call);
     RUN_ON_BACKENDS(wait_lists_alone_still_wait_for_moves);

@@ -176,20 +176,46 @@ IN_MODES(maps_and_unmaps_that_copy_nothing_still_obey_their_wait_lists) {
     unmap(r->queues[2], m->buffer, writing);
 }
 
-ON_BACKENDS(release_discards_a_live_map_and_its_staging_serves_the_next_buffer) {
+ON_BACKENDS(release_writes_back_a_live_map_and_its_staging_serves_the_next_buffer) {
     model m;
     make_model(r, 0, &m);
     tenon_buffer *view = make_view(m.buffer, 0, 64);
     uint8_t *first = map(r->queues[0], view, 0, 64, TENON_MAP_WRITE);
-    first[0]++;
-    /* A map in place has already changed the only copy. */
-    m.bytes[0] += is_host(r->devices[0]);
+    m.bytes[0] = ++first[0];
     CHECK_OK(tenon_buffer_release(view));
     for (uint64_t size = 1; size <= SIZE; size *= 2) {
         CHECK_EQ(map(r->queues[0], m.buffer, 0, size, TENON_MAP_WRITE), first);
         CHECK_OK(tenon_queue_unmap_buffer(r->queues[0], m.buffer, first, BLOCKING, NULL));
     }
     finish_model(r, &m);
+}
+
+ON_BACKENDS(borrowed_memory_gets_the_writes_of_a_map_that_its_release_ends) {
+    for (int i = 0; i < RIG_DEVICES; i++) {
+        model m;
+        make_model(r, 0, &m);
+        uint64_t address;
+        tenon_buffer *import;
+        CHECK_OK(tenon_buffer_export(m.buffer, r->devices[0], &address));
+        CHECK_OK(tenon_buffer_import(r->context, r->devices[0], address, BUFFER_DESC(.size = SIZE),
+                                     &import));
+        m.bytes[9] = ++map(r->queues[i], import, 8, 8, TENON_MAP_WRITE)[1];
+        CHECK_OK(tenon_buffer_release(import));
+        finish_model(r, &m);
+    }
+}
+
+IN_MODES(a_map_can_end_after_its_queue) {
+    for (int i = 0; i < RIG_DEVICES; i++) {
+        tenon_queue *queue;
+        CHECK_OK(tenon_queue_create(r->context, r->devices[i], NULL, &queue));
+        uint8_t *mapped = map(queue, m->buffer, 8, 8, TENON_MAP_WRITE);
+        CHECK_OK(tenon_queue_release(queue));
+        m->bytes[9] = ++mapped[1];
+        CHECK_OK(tenon_buffer_unmap(m->buffer, mapped));
+        CHECK_STATUS(tenon_buffer_unmap(m->buffer, mapped), TENON_ERR_INVALID_ARGUMENT);
+        CHECK(holds(r, m->buffer, m->bytes));
+    }
 }
 
 ON_BACKENDS(idle_staging_is_pinned_and_bounded) {
@@ -222,7 +248,9 @@ int main(void) {
     RUN(unmap_follows_a_map_that_is_still_under_way);
     RUN(staging_is_not_reused_before_its_write_back);
     RUN(maps_and_unmaps_that_copy_nothing_still_obey_their_wait_lists);
-    RUN(release_discards_a_live_map_and_its_staging_serves_the_next_buffer);
+    RUN(release_writes_back_a_live_map_and_its_staging_serves_the_next_buffer);
+    RUN(borrowed_memory_gets_the_writes_of_a_map_that_its_release_ends);
+    RUN(a_map_can_end_after_its_queue);
     RUN(idle_staging_is_pinned_and_bounded);
     return check_finish();
 }

@@ -14,6 +14,35 @@ static void write_and_read_back(rig *r, int place, uint64_t address, uint64_t si
     CHECK_OK(tenon_buffer_release(buffer));
 }
 
+static tenon_buffer *import_arena(rig *r, tenon_arena *arena, uint64_t size) {
+    tenon_buffer_desc desc = {.struct_size = sizeof desc, .size = size};
+    tenon_chunk chunk;
+    tenon_buffer *buffer;
+    CHECK_OK(tenon_arena_get_chunk(arena, &chunk));
+    CHECK_OK(
+        tenon_buffer_import(r->context, r->devices[0], chunk.base + chunk.offset, &desc, &buffer));
+    return buffer;
+}
+
+static void an_arena_that_moves_keeps_its_reserved_bytes(rig *r) {
+    tenon_command_desc blocking = {.struct_size = sizeof blocking, .flags = TENON_COMMAND_BLOCKING};
+    tenon_source *source = source_of(r->devices[0], TENON_DEVICE_SOURCE_PLAIN_BLOCKS);
+    tenon_arena *arena;
+    uint64_t written = 0x0123456789abcdef, read = 0;
+    CHECK_OK(tenon_arena_create(source, NULL, &arena));
+    CHECK_OK(tenon_arena_reserve(arena, 4096, 0));
+    tenon_buffer *buffer = import_arena(r, arena, 4096);
+    CHECK_OK(tenon_queue_write_buffer(r->queues[0], buffer, 4088, 8, &written, NULL, NULL));
+    CHECK_OK(tenon_buffer_release(buffer));
+    CHECK_OK(tenon_arena_reserve(arena, MEBIBYTE, 0));
+    buffer = import_arena(r, arena, 4096);
+    CHECK_OK(tenon_queue_read_buffer(r->queues[0], buffer, 4088, 8, &read, &blocking, NULL));
+    CHECK_EQ(read, written);
+    CHECK_OK(tenon_buffer_release(buffer));
+    CHECK_OK(tenon_arena_release(arena));
+    CHECK_OK(tenon_source_release(source));
+}
+
 static void a_queue_reuses_its_frees(rig *r) {
     for (uint32_t flags = 0; flags <= TENON_DEVICE_SOURCE_PLAIN_BLOCKS; flags++) {
         tenon_pool *pool = pool_of(r->devices[0], flags, 0);
@@ -157,6 +186,7 @@ int main(void) {
     RUN_ON_BACKENDS(a_queue_reuses_its_frees);
     RUN_ON_BACKENDS(a_queue_obeys_alignment_and_the_separate_flag);
     RUN_ON_BACKENDS(sources_name_their_device_and_align);
+    RUN_ON_BACKENDS(an_arena_that_moves_keeps_its_reserved_bytes);
     RUN_ON_BACKENDS(bad_input_is_refused);
     RUN_ON_BACKENDS(buffers_draw_on_pools);
     RUN(a_host_device_keeps_its_limit);

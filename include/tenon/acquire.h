@@ -127,6 +127,17 @@ tenon_status tenon_queue_release_acquisition(tenon_queue *queue,
                                              tenon_event **out_event);
 
 /**
+ * As tenon_queue_release_acquisition(), for a caller that may no longer have a queue, such as a
+ * destructor. It waits for the work of the queue that acquired, even if that has been released.
+ *
+ * Ownership: as for tenon_queue_release_acquisition().
+ * Threads: any.
+ * Errors: those of any call on a device, which `device.h` lists.
+ */
+TENON_API
+tenon_status tenon_acquisition_finish(tenon_acquisition *acquisition);
+
+/**
  * Abandons an acquisition, as after a launch that failed. Bytes that no kernel touched keep their
  * content, and the others are unspecified. Later commands do not wait for its kernels. Abandoning
  * NULL succeeds. The normal end is tenon_queue_release_acquisition().

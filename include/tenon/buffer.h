@@ -180,7 +180,7 @@ TENON_API
 tenon_status tenon_buffer_retain(tenon_buffer *buffer, tenon_buffer **out_buffer);
 
 /**
- * Releases the handle. The last one ends the buffer's maps without writing them back. Once no
+ * Releases the handle. The last one unmaps the buffer's live maps, which keeps their writes. Once no
  * view or acquisition is left either, it waits for the buffer's commands and frees the storage.
  *
  * Ownership: the handle ends here.

@@ -237,6 +237,17 @@ tenon_status tenon_queue_unmap_buffer(tenon_queue *queue,
                                       const tenon_command_desc *command,
                                       tenon_event **out_event);
 
+/**
+ * As tenon_queue_unmap_buffer(), for a caller that may no longer have a queue, such as a
+ * destructor. It waits for the work of the queue that made the map, and for the write-back.
+ *
+ * Ownership: `pointer` is no longer valid.
+ * Threads: any.
+ * Errors: as for tenon_queue_unmap_buffer().
+ */
+TENON_API
+tenon_status tenon_buffer_unmap(tenon_buffer *buffer, void *pointer);
+
 #ifdef __cplusplus
 }
 #endif

@@ -85,6 +85,20 @@ impl Drop for Queue {
     }
 }
 
+/// Runs a command for a caller that has no queue, after the work of `earlier`, and waits for it.
+pub fn run_on_own_queue(
+    context: &Arc<Context>,
+    device_index: usize,
+    earlier: &QueueProgress,
+    command: impl FnOnce(&CommandArgs) -> Result<Option<Fence>>,
+) -> Result<()> {
+    let device = &context.devices[device_index];
+    let queue = Queue::new(Arc::clone(context), device, None, String::new(), Box::new(()))?;
+    let (queue, waits) = (&Arc::new(queue), earlier.fence()?);
+    let fence = command(&CommandArgs { queue, waits: waits.as_slice(), wants_fence: true })?;
+    fence.map_or(Ok(()), |fence| fence.wait(Deadline::NEVER))
+}
+
 /// The arguments that all commands on a queue share.
 pub struct CommandArgs<'a> {
     pub queue: &'a Arc<Queue>,

@@ -223,6 +223,11 @@ impl File {
         os::make_times_show_writes(&self.file).map_err(self.failed("protect"))
     }
 
+    /// Whether a mapping of it is sure to show what [`Self::write_at`] writes later.
+    pub fn mappings_show_writes(&self) -> Result<bool> {
+        os::mappings_show_writes(&self.file).map_err(self.failed("examine"))
+    }
+
     /// Moves its time of modification a little into the past, so that even an immediate write
     /// changes its stamp.
     pub fn backdate(&self) -> Result<()> {

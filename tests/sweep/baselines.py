@@ -271,7 +271,7 @@ fixed("queue_fill_buffer", pattern=b"four", pattern_size=4)
 given("image_use_box")(lambda w: {"access": w.constant("ACCESS_READ")})
 fixed("queue_fill_image", pixel=b"rgba", pixel_size=4)
 given("queue_map_buffer")(lambda w: {"flags": w.constant("MAP_READ")})
-given("queue_unmap_buffer")(
+given("queue_unmap_buffer", "buffer_unmap")(
     lambda w: {
         "pointer": w.do("queue_map_buffer", w.queue, w.buffer, 0, SIZE, w.constant("MAP_READ"))
     }

@@ -10,7 +10,7 @@ namespace tenon {
 inline namespace TENON_CPP_MODE {
 
 /// A buffer's elements, mapped into host memory. The map is unmapped at the end of its scope. It
-/// borrows its queue and its buffer.
+/// borrows its buffer, and may outlive its queue.
 template <class T> class [[nodiscard]] mapping {
   public:
     mapping() = default;
@@ -44,8 +44,10 @@ template <class T> class [[nodiscard]] mapping {
     };
     static void *untyped(T *first) noexcept { return const_cast<std::remove_cv_t<T> *>(first); }
     static tenon_status finish(const state &map) {
-        return tenon_queue_unmap_buffer(map.on, map.of, untyped(map.elements.data()), nullptr,
-                                        nullptr);
+        void *first = untyped(map.elements.data());
+        if (tenon_queue_unmap_buffer(map.on, map.of, first, nullptr, nullptr) == TENON_OK)
+            return TENON_OK;
+        return tenon_buffer_unmap(map.of, first);
     }
     detail::pending<state, finish> map_;
 };
@@ -77,8 +79,8 @@ inline result<tenon_use> use(ref<tenon_image> pixels, tenon_access access,
 }
 
 /// A kernel's use of buffers and images. At the end of its scope, even by an exception, it is
-/// released on its queue, so that later commands wait for whatever was launched. If that release
-/// fails, the acquisition is abandoned. It borrows the queue.
+/// released on its queue, so that later commands wait for whatever was launched. If the queue is
+/// gone by then, the destructor waits for that work instead.
 class [[nodiscard]] acquisition {
   public:
     acquisition() = default;
@@ -119,7 +121,8 @@ class [[nodiscard]] acquisition {
         tenon_acquisition *handle;
     };
     static tenon_status finish(const state &held) {
-        if (tenon_queue_release_acquisition(held.on, held.handle, nullptr, nullptr) == TENON_OK)
+        if (tenon_queue_release_acquisition(held.on, held.handle, nullptr, nullptr) == TENON_OK ||
+            tenon_acquisition_finish(held.handle) == TENON_OK)
             return TENON_OK;
         return tenon_acquisition_abandon(held.handle);
     }

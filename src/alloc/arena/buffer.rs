@@ -161,8 +161,13 @@ impl ArenaBuffer {
         Ok(())
     }
 
-    /// Makes the buffer satisfy `request` in place, or else takes a block for it to move into.
-    pub fn prepare(&self, request: Request, may_extend: bool) -> Result<Option<NewBlock>> {
+    /// Makes the buffer satisfy `request` in place, or else takes a block for it to move into,
+    /// with a copy of the reserved bytes. A plan's bytes last only from its apply to its run's end.
+    pub fn prepare(
+        self: &Arc<Self>,
+        request: Request,
+        may_extend: bool,
+    ) -> Result<Option<NewBlock>> {
         let mut state = self.lock()?;
         let may_grow = may_extend || self.arena.is_growable();
         if may_grow && state.held < request.size && self.is_aligned(&state, request) {
@@ -180,11 +185,26 @@ impl ArenaBuffer {
         };
         let Common { source, options, checking, .. } = &*self.arena;
         let old = if options.release_first { self.replace(&mut state, None) } else { None };
+        let has_reserve = state.block.is_some() && state.needs.reserved() > 0;
         drop(state);
         drop(old);
         let guards = matches!(checking, Checking::Tight | Checking::Roomy);
         let (size, block) = ArenaBlock::take(source, wanted, guards, self.arena.max_block())?;
+        if has_reserve {
+            self.copy_reserved(Chunk { size, ..block.chunk() })?;
+        }
         Ok(Some(NewBlock { block, size, alignment: wanted.alignment }))
+    }
+
+    fn copy_reserved(self: &Arc<Self>, to: Chunk) -> Result<()> {
+        let mut state = self.lock()?;
+        let Some(block) = state.block.clone() else { return Ok(()) };
+        let size = state.needs.reserved().min(state.held).min(to.size);
+        // Another thread's trim must not take the bytes during the copy.
+        state.needs.add_plan(size)?;
+        drop(state);
+        let _kept = MinimumSize { buffer: Arc::clone(self), size, plan: None };
+        if size == 0 { Ok(()) } else { self.arena.source.copy(to, Chunk { size, ..block.chunk() }) }
     }
 
     /// Moves into `new`, and returns the block that is left over.

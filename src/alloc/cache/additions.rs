@@ -186,6 +186,12 @@ impl PendingBatch {
         }
         self.written.try_reserve(1)?;
         let offset = self.end.next_multiple_of(content.alignment);
+        ensure!(
+            self.end > 0 || self.unsealed.mapped_file().mappings_show_writes()?,
+            Unsupported,
+            "a mapping of a network file may not show what is written to it: store named chunks \
+             on a local disk, and copy the cache"
+        );
         let chunk = self.unsealed.view(FileExtent { offset, size }, content.alignment)?;
         self.unsealed.mapped_file().write_at(content.bytes, offset)?;
         self.end = offset + size;

@@ -2,7 +2,8 @@
 //!
 //! The manifest records each data file's inode and times. While those are unchanged, an open reads
 //! no data. Otherwise it compares the checksum, and leaves a receipt for later opens. On a tmpfs, a
-//! write through a mapping can leave the times as they were, so every open there reads the data.
+//! write through a mapping can leave the times as they were, so every open there reads the data. So
+//! does every open on a file system that keeps no time of change.
 
 use std::ffi::OsString;
 

@@ -268,6 +268,14 @@ impl Source for CacheSource {
         Ok(())
     }
 
+    fn note_freed(&self, block: Chunk) -> Result<()> {
+        match &self.warm {
+            Some(warm) => warm.release(block),
+            None => self.lock()?.builder.iter_mut().for_each(|builder| builder.note_freed(block)),
+        }
+        Ok(())
+    }
+
     fn sync(&self) -> Result<()> {
         let state = &mut *self.lock()?;
         let unnamed = state.builder.as_mut().map(UnnamedBuilder::unsealed);

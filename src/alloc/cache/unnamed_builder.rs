@@ -25,6 +25,8 @@ pub struct UnnamedBuilder {
     released: Vec<FileExtent>,
     /// By base and offset.
     live: BTreeMap<(u64, u64), LiveChunk>,
+    /// How many of `live` have `is_freed` set.
+    freed_count: usize,
     next_serial: u64,
 }
 
@@ -34,6 +36,8 @@ struct LiveChunk {
     extent: FileExtent,
     alignment: u64,
     thread: u64,
+    /// Its user has freed it, but a barrier keeps its bytes from reuse. No seal records it.
+    is_freed: bool,
 }
 
 /// Chunks take whole cache lines, so that odd sizes leave no tiny free ranges to slow searches.
@@ -45,11 +49,11 @@ impl UnnamedBuilder {
     pub fn new(files: &Arc<CacheFiles>) -> Result<Self> {
         let unsealed = UnsealedFile::create(files, Writes::ToFile)?;
         let (freed, released, live) = Default::default();
-        Ok(Self { unsealed, used_end: 0, freed, released, live, next_serial: 0 })
+        Ok(Self { unsealed, used_end: 0, freed, released, live, freed_count: 0, next_serial: 0 })
     }
 
     pub fn chunk_count(&self) -> u64 {
-        self.live.len() as u64
+        (self.live.len() - self.freed_count) as u64
     }
 
     pub fn unsealed(&mut self) -> &mut UnsealedFile {
@@ -76,7 +80,8 @@ impl UnnamedBuilder {
         }
         self.used_end = self.used_end.max(range.end);
         self.freed.remove(range);
-        let live_chunk = LiveChunk { serial: self.next_serial, extent, alignment, thread };
+        let live_chunk =
+            LiveChunk { serial: self.next_serial, extent, alignment, thread, is_freed: false };
         self.live.insert((chunk.base, chunk.offset), live_chunk);
         self.next_serial += 1;
         Ok(chunk)
@@ -94,9 +99,17 @@ impl UnnamedBuilder {
         }))
     }
 
+    pub fn note_freed(&mut self, chunk: Chunk) {
+        if let Some(live_chunk) = self.live.get_mut(&(chunk.base, chunk.offset)) {
+            self.freed_count += usize::from(!live_chunk.is_freed);
+            live_chunk.is_freed = true;
+        }
+    }
+
     pub fn release(&mut self, chunk: Chunk) {
-        if let Some(LiveChunk { extent, .. }) = self.live.remove(&(chunk.base, chunk.offset)) {
-            self.released.push(extent);
+        if let Some(live_chunk) = self.live.remove(&(chunk.base, chunk.offset)) {
+            self.freed_count -= usize::from(live_chunk.is_freed);
+            self.released.push(live_chunk.extent);
         }
     }
 
@@ -112,7 +125,8 @@ impl UnnamedBuilder {
     /// Finishes the file, and describes its live chunks if there are any.
     pub fn finish(&mut self) -> Result<Option<UnnamedChunks>> {
         self.record_releases()?;
-        let mut live = fallible::collect(self.live.len(), self.live.values().copied())?;
+        let kept = self.live.values().copied().filter(|live_chunk| !live_chunk.is_freed);
+        let mut live = fallible::collect(self.live.len(), kept)?;
         check_order_can_repeat(&mut live)?;
         live.sort_unstable_by_key(|live_chunk| live_chunk.serial);
         let extents =
@@ -122,6 +136,12 @@ impl UnnamedBuilder {
         while let Some(range) = { self.freed.ranges().iter().next() } {
             self.unsealed.mapped_file().erase(range.start, range.end - range.start)?;
             self.freed.remove(range);
+        }
+        let held_back = self.live.iter().filter(|(_, live_chunk)| live_chunk.is_freed);
+        for (key, extent) in fallible::gather(held_back.map(|(&key, it)| (key, it.extent)))? {
+            self.live.remove(&key);
+            self.freed_count -= 1;
+            self.unsealed.mapped_file().erase(extent.offset, footprint(extent.size))?;
         }
         let (file, alignment) = (self.unsealed.finish()?, live.iter().map(|it| it.alignment).max());
         Ok(alignment.map(|alignment| UnnamedChunks { file, alignment, extents }))

@@ -270,7 +270,7 @@ impl Pool {
     }
 
     fn free_kind(&self, locator: Locator, kind: ChunkKind) -> Result<()> {
-        self.trace_free(locator, kind)?;
+        self.announce_free(locator, kind)?;
         let is_plain = kind == ChunkKind::Plain;
         if !is_plain || self.lock.with_front_end(|state| Ok(state.free_plain(locator)))?.is_none() {
             self.lock.with(|state| state.free(locator, kind))?;
@@ -278,13 +278,14 @@ impl Pool {
         self.release_single_chunks()
     }
 
-    /// This comes before the free, because another thread may trace the chunk's reuse straight
-    /// after.
-    fn trace_free(&self, locator: Locator, kind: ChunkKind) -> Result<()> {
-        if self.recorder.is_on()
+    /// Tells the trace, and a source that must see every chunk. This comes before the free, because
+    /// another thread may reuse the chunk straight after.
+    fn announce_free(&self, locator: Locator, kind: ChunkKind) -> Result<()> {
+        if (self.recorder.is_on() || self.info.growth == GrowthMode::EachChunk)
             && let Some(chunk) =
                 self.lock.with_front_end(|state| Ok(state.chunk_starting_at(locator, kind)))?
         {
+            self.source().note_freed(chunk)?;
             self.recorder.free((chunk.base, chunk.offset));
         }
         Ok(())
@@ -492,7 +493,7 @@ impl Pool {
             return checks.free(self, address, Some(timeline)).and_then(|()| checks.take_fault());
         }
         let (locator, key) = (Locator::Address(address), StreamKey::current(&**timeline)?);
-        self.trace_free(locator, ChunkKind::Plain)?;
+        self.announce_free(locator, ChunkKind::Plain)?;
         let was_of_group = self.lock.with(|state| {
             state.streams.records().open(&mut state.heap, key, timeline)?;
             state.free_on_stream(locator, Some(key))?;

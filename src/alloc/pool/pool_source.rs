@@ -33,7 +33,12 @@ impl PoolSource {
 impl Source for PoolSource {
     fn info(&self) -> SourceInfo {
         let info = self.0.source_info();
-        SourceInfo { growth: GrowthMode::Blocks, recycles: true, depth: info.depth + 1, ..info }
+        // A source that must see every chunk must see those of the pools above it too.
+        let growth = match info.growth {
+            GrowthMode::EachChunk => GrowthMode::EachChunk,
+            _ => GrowthMode::Blocks,
+        };
+        SourceInfo { growth, recycles: true, depth: info.depth + 1, ..info }
     }
 
     fn alloc(&self, request: Request) -> Result<Chunk> {
@@ -43,6 +48,14 @@ impl Source for PoolSource {
 
     fn release(&self, Chunk { base, offset, .. }: Chunk) -> Result<()> {
         self.0.take_back(Locator::Offset { base, offset })
+    }
+
+    fn note_freed(&self, block: Chunk) -> Result<()> {
+        self.0.source().note_freed(block)
+    }
+
+    fn copy(&self, to: Chunk, from: Chunk) -> Result<()> {
+        self.0.source().copy(to, from)
     }
 
     fn sync(&self) -> Result<()> {

@@ -110,6 +110,19 @@ pub trait Source: Any + Send + Sync {
     /// Takes back a whole block from `alloc` or `reserve`, committed or not.
     fn release(&self, block: Chunk) -> Result<()>;
 
+    /// Tells a source that must see every chunk that a block's user has freed it. The release
+    /// follows once its bytes may be reused, which a barrier delays.
+    fn note_freed(&self, _block: Chunk) -> Result<()> {
+        Ok(())
+    }
+
+    /// Copies `from` to the start of `to`, which are usable parts of two of its blocks. It does
+    /// nothing if Tenon cannot reach the memory.
+    fn copy(&self, to: Chunk, from: Chunk) -> Result<()> {
+        copy_if_on_host(self.info(), to, from);
+        Ok(())
+    }
+
     /// Makes what was written durable or visible, where that means anything.
     fn sync(&self) -> Result<()> {
         Ok(())
@@ -170,6 +183,16 @@ pub trait Source: Any + Send + Sync {
     /// Borrows a stream of the source's device, by its native handle.
     fn timeline(&self, _stream: u64) -> Result<Arc<dyn Timeline>> {
         Err(error!(Unsupported, "the source belongs to no CUDA device; use a queue, not a stream"))
+    }
+}
+
+/// What [`Source::copy`] does for memory that needs no device.
+#[allow(unsafe_code)]
+pub fn copy_if_on_host(info: SourceInfo, to: Chunk, from: Chunk) {
+    if info.base_kind == BaseKind::Host {
+        let (target, size) = (to.address() as *mut u8, from.size.min(to.size) as usize);
+        // SAFETY: both are usable host memory from the source, which its caller holds.
+        unsafe { std::ptr::copy(from.address() as *const u8, target, size) };
     }
 }
 

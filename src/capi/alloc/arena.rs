@@ -126,8 +126,10 @@ pub extern "C" fn tenon_arena_release(arena: *mut tenon_arena) -> tenon_status {
 }
 
 /// Makes the buffer at least `size` bytes long, at `alignment`, where 0 means 64. It grows in place
-/// where the source allows. Otherwise it moves, its contents are lost, and each planner on it must
-/// be applied again.
+/// where the source allows. Otherwise it moves, and each planner on it must be applied again.
+///
+/// Any move copies the bytes that have been reserved, if they are host memory or come from a device
+/// source, and the arena lacks TENON_ARENA_FREE_FIRST. Tenon cannot reach other memory.
 ///
 /// On a growable source the buffer reserves 1 GiB of addresses, or twice its size if that is more,
 /// and moves only when it outgrows them. Blocks are requested with TENON_ALLOC_SEPARATE.

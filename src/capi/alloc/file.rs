@@ -15,7 +15,7 @@
 //! - If another program, such as a virus scanner, holds a file, Tenon tries again for two seconds.
 //! - A temporary source holds a file and a handle for each block, and for each 1 MiB that it
 //!   commits.
-//! - Named chunks should be stored only on a local disk.
+//! - Storing a named chunk on a network drive gives TENON_ERR_UNSUPPORTED.
 //! - A manifest's name, a prefix or a suffix is refused if it has a character that Windows
 //!   reserves, ends with a dot or a space, or names a device, such as NUL.
 

@@ -230,6 +230,24 @@ pub unsafe extern "C" fn tenon_queue_release_acquisition(
     })
 }
 
+/// As tenon_queue_release_acquisition(), for a caller that may no longer have a queue, such as a
+/// destructor. It waits for the work of the queue that acquired, even if that has been released.
+///
+/// Ownership: as for tenon_queue_release_acquisition().
+/// Threads: any.
+/// Errors: those of any call on a device, which `device.h` lists.
+#[unsafe(no_mangle)]
+pub extern "C" fn tenon_acquisition_finish(acquisition: *mut tenon_acquisition) -> tenon_status {
+    boundary(|| {
+        let held = handles::get(acquisition)?;
+        let _log = log::defer();
+        held.lock()?.finish_and_wait()?;
+        // This fails only if another thread has just released it.
+        drop(handles::release(acquisition));
+        Ok(())
+    })
+}
+
 /// Abandons an acquisition, as after a launch that failed. Bytes that no kernel touched keep their
 /// content, and the others are unspecified. Later commands do not wait for its kernels. Abandoning
 /// NULL succeeds. The normal end is tenon_queue_release_acquisition().

@@ -336,7 +336,7 @@ pub unsafe extern "C" fn tenon_buffer_retain(
     })
 }
 
-/// Releases the handle. The last one ends the buffer's maps without writing them back. Once no
+/// Releases the handle. The last one unmaps the buffer's live maps, which keeps their writes. Once no
 /// view or acquisition is left either, it waits for the buffer's commands and frees the storage.
 ///
 /// Ownership: the handle ends here.

@@ -361,3 +361,17 @@ pub unsafe extern "C" fn tenon_queue_unmap_buffer(
     // SAFETY: the pointers are NULL or valid.
     boundary(|| unsafe { run_ending_command(queue, command, out_event, unmap) })
 }
+
+/// As tenon_queue_unmap_buffer(), for a caller that may no longer have a queue, such as a
+/// destructor. It waits for the work of the queue that made the map, and for the write-back.
+///
+/// Ownership: `pointer` is no longer valid.
+/// Threads: any.
+/// Errors: as for tenon_queue_unmap_buffer().
+#[unsafe(no_mangle)]
+pub extern "C" fn tenon_buffer_unmap(
+    buffer: *mut tenon_buffer,
+    pointer: *mut c_void,
+) -> tenon_status {
+    boundary(|| handles::with(buffer, |buffer| commands::unmap_and_wait(buffer, pointer as u64)))
+}

@@ -6,9 +6,9 @@ use super::maps::{BufferMap, MappedMemory};
 use super::view::Buffer;
 use crate::device::backend::{CopySide, Fence, MAX_PATTERN_SIZE, MemorySpace};
 use crate::device::coherence::{
-    Access, Acquisition, DeviceStorage, MAX_ORDERED_ROWS, ObjectUse, acquire, submit,
+    Access, Acquisition, DeviceStorage, MAX_ORDERED_ROWS, ObjectUse, acquire, submit, try_twice,
 };
-use crate::device::queue::CommandArgs;
+use crate::device::queue::{CommandArgs, run_on_own_queue};
 use crate::device::rect::Rect;
 use crate::error::Result;
 
@@ -226,8 +226,16 @@ pub fn map(
     let (usage, queue) = (buffer.usage(offset, size, access)?, command.queue);
     refuse_capture(command)?;
     let command = &CommandArgs { wants_fence: true, ..*command };
-    let new_map =
-        |address, fence, memory| BufferMap { address, offset, size, access, fence, memory };
+    let new_map = |address, fence, memory| BufferMap {
+        address,
+        offset,
+        size,
+        access,
+        fence,
+        queue: Arc::clone(&queue.progress),
+        device_index: queue.device_index,
+        memory,
+    };
     let add = |address, fence: Option<Fence>, memory| {
         buffer.maps.add(new_map(address, fence.clone(), memory)).map(|()| (address, fence))
     };
@@ -271,14 +279,50 @@ fn acquire_in_place(command: &CommandArgs, usage: ObjectUse) -> Result<Option<(u
 /// After a failure the map is still live.
 pub fn unmap(command: &CommandArgs, buffer: &Buffer, address: u64) -> Result<Option<Fence>> {
     refuse_capture(command)?;
+    end_live_map(buffer, address, |map| end_map(command, buffer, map))
+}
+
+/// As [`unmap`], after the work of the queue that made the map, which may have been released.
+pub fn unmap_and_wait(buffer: &Buffer, address: u64) -> Result<()> {
+    end_live_map(buffer, address, |map| end_map_and_wait(buffer, map))
+}
+
+fn end_live_map<T>(
+    buffer: &Buffer,
+    address: u64,
+    end: impl FnOnce(&mut BufferMap) -> Result<T>,
+) -> Result<T> {
     let Some(mut map) = buffer.maps.remove(address)? else {
         return Err(error!(InvalidArgument, "{address:#x} is not a live map of this buffer"));
     };
-    let ended = end_map(command, buffer, &mut map);
+    let ended = end(&mut map);
     if ended.is_err() {
         buffer.maps.add(map)?;
     }
     ended
+}
+
+/// If the map's device is full, any other can take the writes.
+fn end_map_and_wait(buffer: &Buffer, map: &mut BufferMap) -> Result<()> {
+    let (context, queue, own) = (&buffer.object.context, Arc::clone(&map.queue), map.device_index);
+    let mut end_on =
+        |index| run_on_own_queue(context, index, &queue, |command| end_map(command, buffer, map));
+    end_on(own).or_else(|error| {
+        let mut others = (0..context.devices.len()).filter(|&index| index != own);
+        let has_ended = error.kind().is_exhaustion() && others.any(|index| end_on(index).is_ok());
+        if has_ended { Ok(()) } else { Err(error) }
+    })
+}
+
+/// Ends the maps of a buffer that is going, and keeps their writes for whatever outlives it.
+pub(super) fn end_all_maps(buffer: &Buffer) {
+    let object = &buffer.object;
+    for mut map in buffer.maps.take_all().into_iter().flatten() {
+        let may_be_read = object.is_imported || Arc::strong_count(object) > 1;
+        if may_be_read && map.access != Access::Read {
+            try_twice("write back a map of", || end_map_and_wait(buffer, &mut map));
+        }
+    }
 }
 
 fn end_map(command: &CommandArgs, buffer: &Buffer, map: &mut BufferMap) -> Result<Option<Fence>> {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use crate::device::backend::Fence;
 use crate::device::coherence::{Access, Acquisition, DeviceStorage};
 use crate::device::map_staging::MapStaging;
+use crate::device::progress::QueueProgress;
 use crate::error::Result;
 use crate::sys::mutex::Mutex;
 
@@ -27,6 +28,9 @@ pub struct BufferMap {
     pub access: Access,
     /// The end of the map command.
     pub fence: Option<Fence>,
+    /// The queue that made the map, and the index of its device.
+    pub(super) queue: Arc<QueueProgress>,
+    pub(super) device_index: usize,
     pub(super) memory: MappedMemory,
 }
 
@@ -68,6 +72,10 @@ impl LiveMaps {
             by_address.remove(&address);
         }
         Ok(map)
+    }
+
+    pub(super) fn take_all(&self) -> Result<impl Iterator<Item = BufferMap> + use<>> {
+        Ok(std::mem::take(&mut *self.0.lock_despite_poison()?).into_values().flatten())
     }
 
     pub fn count(&self) -> Result<u64> {

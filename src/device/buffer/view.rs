@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use super::commands::end_all_maps;
 use super::maps::LiveMaps;
 use crate::alloc::MAX_SIZE;
 use crate::device::backend::Device;
@@ -138,5 +139,11 @@ impl Buffer {
             rows: None,
             access,
         })
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        end_all_maps(self);
     }
 }

@@ -13,7 +13,7 @@ use super::storage::DeviceStorage;
 use super::stream_waiter::{StreamWaiter, finish_after_failure};
 use crate::device::backend::{Device, Fence, Stream};
 use crate::device::progress::QueueProgress;
-use crate::device::queue::{CommandArgs, Queue};
+use crate::device::queue::{CommandArgs, Queue, run_on_own_queue};
 use crate::device::rect::Rect;
 use crate::device::tracking::pending::{FenceSet, PendingAccess};
 use crate::error::Result;
@@ -381,6 +381,15 @@ impl Acquisition {
             "an acquisition must be released on the device that it was made for"
         );
         self.finish_on_any_device(command)
+    }
+
+    /// As [`Self::finish`], after the work of the acquiring queue, which may have been released.
+    pub fn finish_and_wait(&mut self) -> Result<()> {
+        let (Some(queue), Some(usage)) = (self.queue.clone(), self.uses.first()) else {
+            return Ok(());
+        };
+        let context = Arc::clone(&usage.object.context);
+        run_on_own_queue(&context, self.device, &queue, |command| self.finish(command))
     }
 
     /// As [`Self::finish`], for a host device's memory, which any device's queue may have used.

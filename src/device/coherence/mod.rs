@@ -41,7 +41,7 @@ mod stream_waiter;
 pub use commands::{
     Access, Acquisition, KernelAccess, ObjectUse, acquire, mark_written, migrate, submit,
 };
-pub use object::{HandleCount, InitialStorage, MemoryObject, StorageAllocator};
+pub use object::{HandleCount, InitialStorage, MemoryObject, StorageAllocator, try_twice};
 pub use room::alloc_evicting;
 pub use state::MAX_ORDERED_ROWS;
 pub use storage::{DeviceStorage, ObjectShape};

@@ -62,7 +62,7 @@ pub struct MemoryObject {
     kernels_write_host: bool,
     /// The device index and the address of imported linear memory.
     imported: Option<(usize, u64)>,
-    is_imported: bool,
+    pub is_imported: bool,
     /// The bytes that fetches have copied.
     pub bytes_moved: AtomicU64,
     /// Devices' lists for eviction share it.
@@ -471,7 +471,7 @@ fn copy_to_heap(shape: ObjectShape, data: HostRows) -> Result<DeviceStorage> {
 }
 
 /// A release cannot return an error for its caller to retry, so it retries once and then logs.
-fn try_twice(action: &str, mut attempt: impl FnMut() -> Result<()>) {
+pub fn try_twice(action: &str, mut attempt: impl FnMut() -> Result<()>) {
     // Nothing is left to do on a lost device, at exit, or in a forked child.
     if let Err(error) = attempt().or_else(|_| attempt())
         && !matches!(error.kind(), ErrorKind::DeviceLost | ErrorKind::InvalidState)

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::alloc::source::{BaseKind, GrowthMode, SourceInfo};
-use crate::device::backend::Device;
+use crate::alloc::Chunk;
+use crate::alloc::source::{BaseKind, GrowthMode, SourceInfo, copy_if_on_host};
+use crate::device::backend::{CopySide, Device, MemorySpace};
 use crate::error::Result;
 
 /// The source's own device, then each peer that was granted access.
@@ -22,6 +23,20 @@ impl AccessingDevices {
 
     pub fn wait_idle(&self) -> Result<()> {
         self.0.iter().try_for_each(|user| user.wait_idle())
+    }
+
+    /// Does `Source::copy` after the work of all users, and waits for it.
+    pub fn copy(&self, info: SourceInfo, to: Chunk, from: Chunk) -> Result<()> {
+        self.wait_idle()?;
+        if info.base_kind == BaseKind::Host {
+            copy_if_on_host(info, to, from);
+            return Ok(());
+        }
+        let device = &self.0[0];
+        let side = |chunk: Chunk| CopySide::flat(MemorySpace::Device(&**device), chunk.address());
+        let stream = Arc::clone(device).service_stream()?;
+        stream.copy(side(to), side(from), [from.size, 1, 1])?;
+        stream.synchronize()
     }
 }
 

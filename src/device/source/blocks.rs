@@ -65,6 +65,11 @@ impl Source for BlockSource {
         Ok(())
     }
 
+    fn copy(&self, to: Chunk, from: Chunk) -> Result<()> {
+        let users = self.users.lock()?.clone();
+        users.copy(self.info, to, from)
+    }
+
     fn timeline(&self, stream: u64) -> Result<Arc<dyn Timeline>> {
         Ok(StreamTimeline::borrow(&self.device, stream)?)
     }

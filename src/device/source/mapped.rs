@@ -224,6 +224,11 @@ impl Source for MappedSource {
         Ok(Arc::new(Unmapped { saved: SavedMemory::new(&users, runs, contents)?, source: self }))
     }
 
+    fn copy(&self, to: Chunk, from: Chunk) -> Result<()> {
+        let users = self.state.lock()?.users.clone();
+        users.copy(self.info, to, from)
+    }
+
     fn timeline(&self, stream: u64) -> Result<Arc<dyn Timeline>> {
         Ok(StreamTimeline::borrow(&self.device, stream)?)
     }

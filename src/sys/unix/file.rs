@@ -10,6 +10,7 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use super::call::{check, granted, uninterrupted};
+use super::kernel::disk::keeps_change_times;
 pub use super::kernel::disk::{allocate, create_nameless, free_space, is_on_tmpfs, punch_hole};
 use super::limits;
 use crate::error::Error;
@@ -147,7 +148,11 @@ pub fn set_modified(file: &File, time: SystemTime) -> io::Result<()> {
 /// A disk's file system sees the first write through a mapping. A tmpfs misses it if the page was
 /// read first.
 pub fn times_show_writes(file: &File) -> io::Result<bool> {
-    Ok(!is_on_tmpfs(file)?)
+    Ok(!is_on_tmpfs(file)? && keeps_change_times(file)?)
+}
+
+pub fn mappings_show_writes(_file: &File) -> io::Result<bool> {
+    Ok(true)
 }
 
 pub fn make_times_show_writes(_file: &File) -> io::Result<()> {

@@ -10,7 +10,10 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 use std::{mem, ptr};
 
-use windows_sys::Wdk::Storage::FileSystem::{FileFsSizeInformation, NtQueryVolumeInformationFile};
+use windows_sys::Wdk::Storage::FileSystem::{
+    FS_INFORMATION_CLASS, FileFsAttributeInformation, FileFsDeviceInformation,
+    FileFsSizeInformation, NtQueryVolumeInformationFile,
+};
 use windows_sys::Win32::Foundation::{
     ERROR_ACCESS_DENIED, ERROR_DISK_FULL, ERROR_FILE_EXISTS, ERROR_FILE_NOT_FOUND,
     ERROR_INVALID_FUNCTION, ERROR_INVALID_OWNER, ERROR_INVALID_PARAMETER, ERROR_LOCK_VIOLATION,
@@ -231,7 +234,34 @@ pub fn set_modified(file: &File, time: SystemTime) -> io::Result<()> {
 /// Whether the file's times would show any write. One through a mapping need not move them, but
 /// nobody can write to a read-only file without a change of its attributes, which does.
 pub fn times_show_writes(file: &File) -> io::Result<bool> {
-    Ok(file.metadata()?.permissions().readonly())
+    Ok(file.metadata()?.permissions().readonly() && !is_on_fat(file))
+}
+
+/// FAT, FAT32 and exFAT keep no time of change.
+fn is_on_fat(file: &File) -> bool {
+    // The file system's name follows three numbers of 32 bits.
+    volume_information::<[u32; 32]>(file, FileFsAttributeInformation).is_some_and(|words| {
+        let letters = words[3..].iter().flat_map(|&word| [word as u16, (word >> 16) as u16]);
+        let starts_with = |name: &str| letters.clone().take(name.len()).eq(name.encode_utf16());
+        starts_with("FAT") || starts_with("exFAT")
+    })
+}
+
+/// Windows promises that only for a local file.
+pub fn mappings_show_writes(file: &File) -> io::Result<bool> {
+    const FILE_REMOTE_DEVICE: u32 = 0x10;
+    let device = volume_information::<[u32; 2]>(file, FileFsDeviceInformation);
+    Ok(device.is_none_or(|[_type, characteristics]| characteristics & FILE_REMOTE_DEVICE == 0))
+}
+
+/// `T` holds only integers. Win32's own calls for this take a path, which a removed file lacks.
+fn volume_information<T: Default>(file: &File, class: FS_INFORMATION_CLASS) -> Option<T> {
+    let (mut answer, mut outcome) = (T::default(), IO_STATUS_BLOCK::default());
+    let (file, out, length) = (file.as_raw_handle(), (&raw mut answer).cast(), size_of::<T>());
+    // SAFETY: the file is open, and the outputs are writable.
+    let status =
+        unsafe { NtQueryVolumeInformationFile(file, &mut outcome, out, length as u32, class) };
+    (status == STATUS_SUCCESS).then_some(answer)
 }
 
 /// Makes the file read-only, to all but those who have it open.
@@ -318,16 +348,9 @@ pub fn check_free_space(file: &File, size: u64) -> io::Result<()> {
         sectors_per_unit: u32,
         bytes_per_sector: u32,
     }
-    // Win32's own calls for this take a path, which a removed file does not have.
-    let (mut disk, mut outcome) = (DiskSize::default(), IO_STATUS_BLOCK::default());
-    let (file, out, length) = (file.as_raw_handle(), (&raw mut disk).cast(), size_of_val(&disk));
-    // SAFETY: the file is open, and the outputs are writable.
-    let status = unsafe {
-        NtQueryVolumeInformationFile(file, &mut outcome, out, length as u32, FileFsSizeInformation)
-    };
+    let disk: DiskSize = volume_information(file, FileFsSizeInformation).unwrap_or_default();
     let unit = u64::from(disk.sectors_per_unit) * u64::from(disk.bytes_per_sector);
-    let is_known = status == STATUS_SUCCESS && disk.total_units > 0;
-    if is_known && size > disk.available_units.saturating_mul(unit) {
+    if disk.total_units > 0 && size > disk.available_units.saturating_mul(unit) {
         return Err(from_code(ERROR_DISK_FULL));
     }
     Ok(())

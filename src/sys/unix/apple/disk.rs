@@ -70,3 +70,15 @@ fn if_supported(result: io::Result<()>) -> io::Result<bool> {
 pub fn is_on_tmpfs(_file: &File) -> io::Result<bool> {
     Ok(false)
 }
+
+/// FAT and exFAT keep no time of change.
+pub fn keeps_change_times(file: &File) -> io::Result<bool> {
+    let mut status = MaybeUninit::<libc::statfs>::uninit();
+    // SAFETY: `status` is writable, and a call that succeeds has filled it.
+    let status = unsafe {
+        check(libc::fstatfs(file.as_raw_fd(), status.as_mut_ptr()))?;
+        status.assume_init()
+    };
+    let name = status.f_fstypename.map(|letter| letter as u8);
+    Ok(!name.starts_with(b"msdos\0") && !name.starts_with(b"exfat\0"))
+}

@@ -64,12 +64,24 @@ pub fn punch_hole(file: &File, offset: u64, size: u64) -> io::Result<bool> {
 }
 
 pub fn is_on_tmpfs(file: &File) -> io::Result<bool> {
+    Ok(file_system_type(file)? == i128::from(libc::TMPFS_MAGIC))
+}
+
+/// FAT and exFAT keep no time of change, and FUSE may be serving either.
+pub fn keeps_change_times(file: &File) -> io::Result<bool> {
+    const FAT: i128 = 0x4d44;
+    const EXFAT: i128 = 0x2011_bab0;
+    const FUSE: i128 = 0x6573_5546;
+    Ok(!matches!(file_system_type(file)?, FAT | EXFAT | FUSE))
+}
+
+fn file_system_type(file: &File) -> io::Result<i128> {
     let mut status = MaybeUninit::<libc::statfs>::uninit();
     // SAFETY: `status` is writable, and a call that succeeds has filled it.
     let status = unsafe {
         check(libc::fstatfs(file.as_raw_fd(), status.as_mut_ptr()))?;
         status.assume_init()
     };
-    // The two have different types in each C library.
-    Ok(i128::from(status.f_type) == i128::from(libc::TMPFS_MAGIC))
+    // The field has a different type in each C library.
+    Ok(i128::from(status.f_type))
 }
