@@ -1,8 +1,7 @@
 # The entry points. docs/building.md describes the usual ones, and docs/contributing.md the rest.
 # ONLY=alloc picks one part's C tests or benchmarks, and ONLY=alloc.source one test program.
 # BENCH_ARGS goes to each benchmark, and CMAKE_ARGS to CMake. `make install` honours DESTDIR.
-# `make package LIBC=musl` gives a tarball for musl. `make bench` needs valgrind and libboost-dev
-# for some rows, and micromamba to fetch its peers.
+# `make package LIBC=musl` gives a tarball for musl. `make bench` fetches peers with micromamba.
 
 PROFILE ?= release
 LIBC ?= glibc
@@ -360,16 +359,19 @@ check-mnn:
 	@tools/run python -B tests/mnn/check.py $(BUILD) $(MNN_WHEEL) \
 	    build/tools/all-MiniLM-L6-v2.onnx $(CHECK_ARGS)
 
-# If the other mallocs or PoCL cannot be fetched, the benchmark looks for them on the system. If
-# UCX or iceoryx2 cannot, its figures are left out.
+# Sets the variable TENON_BENCH_$(2) to what `tools/run $(3)` fetches, if the part $(1) is to run.
+bench_peer = $(if $(filter-out $(1),$(ONLY)),,TENON_BENCH_$(2)="$$(tools/run $(3))")
+
+# A peer that cannot be fetched is looked for on the system, or else reported as skipped.
 bench:
 	@$(CONFIGURE) -B $(BUILD) -DTENON_CARGO_PROFILE=$(PROFILE) \
-	    $(if $(filter-out fabric,$(ONLY)),,-DTENON_BENCH_UCX="$$(tools/run ucx)")
-	@$(call compile,$(BUILD)) tenon_tool tenon_benches
-	@$(if $(filter-out alloc,$(ONLY)),,TENON_BENCH_MALLOCS=$$(tools/run mallocs)) \
-	    $(if $(filter-out device,$(ONLY)),,TENON_BENCH_OPENCL=$$(tools/run opencl)) \
-	    $(if $(filter-out region,$(ONLY)),,TENON_BENCH_ICEORYX2=$$(tools/run iceoryx2)) \
-	    $(if $(filter-out python,$(ONLY)),,TENON_BENCH_ICEORYX2_WHEEL=$$(tools/run iceoryx2-wheel)) \
+	    $(if $(filter-out fabric,$(ONLY)),,-D$(call bench_peer,fabric,UCX,ucx))
+	@$(call compile,$(BUILD)) tenon_tool tenon_stand_in tenon_benches
+	@$(call bench_peer,alloc,MALLOCS,mallocs) $(call bench_peer,alloc,VALGRIND,find-valgrind) \
+	    $(call bench_peer,plan,OMNIMALLOC,omnimalloc) $(call bench_peer,device,OPENCL,opencl) \
+	    $(call bench_peer,region,ICEORYX2,iceoryx2) \
+	    $(call bench_peer,python,ICEORYX2_WHEEL,iceoryx2-wheel) \
+	    TENON_BENCH_STAND_IN=$(BUILD)/stand-in/libcuda.so.1 \
 	    python3 tools/bench.py $(BUILD)/bench.csv \
 	    $(addprefix $(BUILD)/,$(if $(ONLY),benches/$(ONLY),$(call programs_in,benches))) \
 	    -- $(BENCH_ARGS)

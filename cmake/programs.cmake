@@ -360,7 +360,8 @@ python '${PROJECT_SOURCE_DIR}/benches/python/main.py' \"$@\"\n"
   tenon_test(device bench_gives_no_gpu_row benches_device gpu)
   set_property(TEST device.bench_gives_no_gpu_row APPEND PROPERTY
     FAIL_REGULAR_EXPRESSION "device\\.gpu;There is no GPU;The GPU lacks")
-  target_compile_definitions(benches_plan PRIVATE "TENON_TOOL=\"${tool}\"")
+  target_compile_definitions(benches_plan PRIVATE "TENON_TOOL=\"${tool}\""
+    "TENON_OMNIMALLOC_PEER=\"${PROJECT_SOURCE_DIR}/benches/plan/omnimalloc_peer.py\"")
 endif()
 
 file(GLOB files CONFIGURE_DEPENDS python/tests/test_*.py)

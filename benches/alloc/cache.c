@@ -80,6 +80,6 @@ void time_cache_builds(const suite *s) {
         double costs[2];
         bench_medians(cases, 2, ROUNDS, costs);
         bench_row(is_named ? "alloc.cache_named" : "alloc.cache_unnamed", costs[0], costs[1],
-                  "tenon with 3000 chunks", "ns/chunk");
+                  BENCH_SCALING "3000 chunks", "ns/chunk");
     }
 }

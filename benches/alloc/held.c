@@ -100,7 +100,8 @@ static void print_held(const suite *s, const char *name, trace_list traces,
         }
     }
     if (traces.count > 0) {
-        bench_row(name, bench_geometric_mean(ratios, traces.count), 1, "lower bound", "held/bound");
+        bench_row(name, bench_geometric_mean(ratios, traces.count), 1,
+                  BENCH_BOUND "the most in use", "held/bound");
     }
     free(ratios);
 }

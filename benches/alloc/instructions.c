@@ -41,7 +41,8 @@ void count_instructions(const suite *s) {
     char option[4200];
     snprintf(option, sizeof option, "--callgrind-out-file=%s.callgrind", s->program);
     const char *profile_path = strchr(option, '=') + 1;
-    char *arguments[] = {"valgrind",
+    char *valgrind = getenv("TENON_BENCH_VALGRIND");
+    char *arguments[] = {valgrind && *valgrind ? valgrind : "valgrind",
                          "--quiet",
                          "--tool=callgrind",
                          "--toggle-collect=counted_pass",

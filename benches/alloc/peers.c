@@ -50,7 +50,9 @@ static const char *const SETTINGS[][2] = {
     {"TCMALLOC_RELEASE_RATE", "0"},
     /* This is an hour. With -1, mimalloc would not give memory back even when asked to. */
     {"MIMALLOC_PURGE_DELAY", "3600000"},
-    {"MALLOC_CONF", "dirty_decay_ms:-1,muzzy_decay_ms:-1"},
+    /* By default, jemalloc's threads cache nothing as large as a tensor, and share one arena for
+     * the largest. */
+    {"MALLOC_CONF", "dirty_decay_ms:-1,muzzy_decay_ms:-1,tcache_max:8388608,oversize_threshold:0"},
     /* Without this room for its thread-local variables, jemalloc cannot be loaded late. */
     {"GLIBC_TUNABLES", "glibc.rtld.optional_static_tls=8192"},
 };

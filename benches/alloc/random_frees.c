@@ -54,7 +54,7 @@ void time_random_frees(const suite *s) {
     }
     double costs[2];
     bench_medians(cases, 2, ROUNDS, costs);
-    bench_row("alloc.million_live", costs[0], costs[1], "tenon with 1000 live", "ns/free");
+    bench_row("alloc.million_live", costs[0], costs[1], BENCH_SCALING "1000 live", "ns/free");
     for (size_t i = 0; i < 2; i++) {
         REQUIRE(tenon_pool_release(sets[i].pool));
         free(sets[i].chunks);

@@ -17,77 +17,102 @@ typedef struct sharing {
 
 static const sharing ONE_THREAD = {1, 1};
 
+typedef struct team team;
+
 typedef struct worker {
+    team *team;
+    pthread_t thread;
     player player;
-    size_t passes;
-    pthread_barrier_t *ready;
     double start, end;
 } worker;
 
-typedef struct team {
+/* The first worker is the main thread. The others last through all the rounds, because a malloc
+ * drops a thread's caches when the thread ends. */
+struct team {
     worker workers[MAX_THREADS];
-    size_t count;
-} team;
+    size_t count, passes;
+    pthread_barrier_t all;
+    bool is_finished;
+};
 
-static void *work(void *context) {
-    worker *w = context;
+/* Returns false, having done nothing, once the team is finished. */
+static bool run_round(worker *w) {
+    team *t = w->team;
+    pthread_barrier_wait(&t->all);
+    if (t->is_finished) {
+        return false;
+    }
     play(&w->player); /* refill the caches after the other allocators' turns */
-    pthread_barrier_wait(w->ready);
+    pthread_barrier_wait(&t->all);
     w->start = bench_now();
-    for (size_t pass = 0; pass < w->passes; pass++) {
+    for (size_t pass = 0; pass < t->passes; pass++) {
         play(&w->player);
     }
     w->end = bench_now();
+    pthread_barrier_wait(&t->all);
+    return true;
+}
+
+static void *run_rounds(void *context) {
+    while (run_round(context)) {
+    }
     return NULL;
+}
+
+static void start_team(team *t, const script *work, allocator which, sharing mode,
+                       tenon_pool *const *pools) {
+    size_t lines = mode.threads > 1 ? THREADED_LINES_PER_RUN : LINES_PER_RUN;
+    *t = (team){.count = mode.threads, .passes = 1 + lines / work->line_count};
+    pthread_barrier_init(&t->all, NULL, (unsigned)t->count);
+    for (size_t i = 0; i < t->count; i++) {
+        worker *w = &t->workers[i];
+        *w = (worker){.team = t, .player = player_create(work, which, pools[i % mode.pools])};
+        REQUIRE_SYSTEM(i == 0 || pthread_create(&w->thread, NULL, run_rounds, w) == 0);
+    }
+}
+
+static void finish_team(team *t) {
+    t->is_finished = true;
+    pthread_barrier_wait(&t->all);
+    for (size_t i = 0; i < t->count; i++) {
+        REQUIRE_SYSTEM(i == 0 || pthread_join(t->workers[i].thread, NULL) == 0);
+        player_release(&t->workers[i].player);
+    }
+    pthread_barrier_destroy(&t->all);
 }
 
 /* Nanoseconds from the first thread's start to the last one's end, per line of one thread. */
 static double run_team(void *context) {
     team *t = context;
-    pthread_t threads[MAX_THREADS];
-    for (size_t i = 1; i < t->count; i++) {
-        REQUIRE_SYSTEM(pthread_create(&threads[i], NULL, work, &t->workers[i]) == 0);
-    }
     worker *first = &t->workers[0];
-    work(first);
+    run_round(first);
     double start = first->start, end = first->end;
     for (size_t i = 1; i < t->count; i++) {
-        pthread_join(threads[i], NULL);
         start = fmin(start, t->workers[i].start);
         end = fmax(end, t->workers[i].end);
     }
-    return (end - start) / (double)(first->passes * first->player.script->line_count);
+    return (end - start) / (double)(t->passes * first->player.script->line_count);
 }
 
 static void time_script(const suite *s, const script *work, sharing mode, double *out_costs) {
-    bool threaded = mode.threads > 1;
-    size_t passes = 1 + (threaded ? THREADED_LINES_PER_RUN : LINES_PER_RUN) / work->line_count;
     tenon_pool *pools[MAX_THREADS];
     for (size_t i = 0; i < mode.pools; i++) {
         pools[i] = host_pool(work->alignment, 0);
     }
-    pthread_barrier_t ready;
-    pthread_barrier_init(&ready, NULL, (unsigned)mode.threads);
     team teams[ALLOCATOR_COUNT];
     bench_case cases[ALLOCATOR_COUNT];
     for (size_t a = 0; a < s->allocator_count; a++) {
-        teams[a].count = mode.threads;
-        for (size_t i = 0; i < mode.threads; i++) {
-            player p = player_create(work, s->allocators[a], pools[i % mode.pools]);
-            teams[a].workers[i] = (worker){.player = p, .passes = passes, .ready = &ready};
-        }
+        start_team(&teams[a], work, s->allocators[a], mode, pools);
         cases[a] = (bench_case){run_team, &teams[a]};
     }
-    bench_medians(cases, s->allocator_count, threaded ? THREADED_ROUNDS : ROUNDS, out_costs);
+    bench_medians(cases, s->allocator_count, mode.threads > 1 ? THREADED_ROUNDS : ROUNDS,
+                  out_costs);
     for (size_t a = 0; a < s->allocator_count; a++) {
-        for (size_t i = 0; i < mode.threads; i++) {
-            player_release(&teams[a].workers[i].player);
-        }
+        finish_team(&teams[a]);
     }
     for (size_t i = 0; i < mode.pools; i++) {
         REQUIRE(tenon_pool_release(pools[i]));
     }
-    pthread_barrier_destroy(&ready);
 }
 
 static void time_traces(const suite *s, const char *name, trace_list traces, sharing mode,

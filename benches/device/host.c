@@ -88,51 +88,87 @@ void count_bytes_moved(bool verbose) {
         moved += copy[i] != MARKER;
     }
     CHECK(copy[OFFSET] == NEW && copy[OFFSET + WRITTEN - 1] == NEW);
-    bench_row("device.moved_bytes", (double)moved, SIZE, "whole-object migration", "bytes");
+    bench_row("device.moved_bytes", (double)moved, WRITTEN, BENCH_BOUND "the bytes written",
+              "bytes");
     REQUIRE(tenon_buffer_release(view));
     REQUIRE(tenon_buffer_release(buffer));
     close_pair(&p);
 }
 
-enum { COPY_SIZE = 64 * MIB, COPY_ROUNDS = 41 };
+enum { COPY_ROUNDS = 41 };
 
 typedef struct copy_job {
     tenon_queue *queue;
     tenon_buffer *buffer;
+    size_t size, repeats;
     void *from, *to;
 } copy_job;
 
-static double write_buffer(void *context) {
+static double write_with_tenon(void *context) {
     copy_job *c = context;
     double start = bench_now();
-    REQUIRE(tenon_queue_write_buffer(c->queue, c->buffer, 0, COPY_SIZE, c->from, &BLOCKING, NULL));
-    return (bench_now() - start) / 1e6;
+    for (size_t i = 0; i < c->repeats; i++) {
+        REQUIRE(
+            tenon_queue_write_buffer(c->queue, c->buffer, 0, c->size, c->from, &BLOCKING, NULL));
+    }
+    return (bench_now() - start) / (double)c->repeats;
+}
+
+static double write_with_pocl(void *context) {
+    copy_job *c = context;
+    double start = bench_now();
+    for (size_t i = 0; i < c->repeats; i++) {
+        pocl_write(c->from);
+    }
+    return (bench_now() - start) / (double)c->repeats;
 }
 
 static double plain_memcpy(void *context) {
     copy_job *c = context;
+    /* Otherwise the compiler may see that only one of the copies is needed. */
+    void *(*volatile copy)(void *, const void *, size_t) = memcpy;
     double start = bench_now();
-    memcpy(c->to, c->from, COPY_SIZE);
-    return (bench_now() - start) / 1e6;
+    for (size_t i = 0; i < c->repeats; i++) {
+        copy(c->to, c->from, c->size);
+    }
+    return (bench_now() - start) / (double)c->repeats;
 }
 
-/* Both copy between the same addresses, so that page size and alignment favour neither. */
-void time_copy(bool verbose) {
-    (void)verbose;
+/* All three copy between the same addresses, so that page size and alignment favour none. */
+static void time_write(const char *row, size_t size, size_t repeats, const char *unit,
+                       double ns_per_unit) {
     pair p = open_pair();
-    copy_job c = {.queue = p.queues[0], .buffer = new_buffer(p.context, COPY_SIZE)};
-    c.from = memset(require_array(COPY_SIZE, 1), 7, COPY_SIZE);
-    write_buffer(&c);
-    tenon_use all = {.buffer = c.buffer, .size = COPY_SIZE, .access = TENON_ACCESS_READ_WRITE};
+    copy_job c = {p.queues[0], new_buffer(p.context, size), size, repeats, NULL, NULL};
+    c.from = memset(require_array(size, 1), 7, size);
+    write_with_tenon(&c);
+    tenon_use all = {.buffer = c.buffer, .size = size, .access = TENON_ACCESS_READ_WRITE};
     c.to = acquire_and_release(c.queue, all);
-    CHECK(memcmp(c.to, c.from, COPY_SIZE) == 0);
+    CHECK(memcmp(c.to, c.from, size) == 0);
+    bool has_pocl = pocl_open(size, c.to);
+    if (has_pocl) {
+        memset(c.to, 0, size);
+        pocl_write(c.from);
+        CHECK(memcmp(c.to, c.from, size) == 0);
+    }
 
-    double costs[2];
-    bench_medians((bench_case[]){{write_buffer, &c}, {plain_memcpy, &c}}, 2, COPY_ROUNDS, costs);
-    bench_row("device.copy", costs[0], costs[1], "memcpy", "ms");
+    double ns[] = {NAN, NAN, NAN};
+    bench_case cases[] = {{write_with_tenon, &c}, {plain_memcpy, &c}, {write_with_pocl, &c}};
+    bench_medians(cases, has_pocl ? 3 : 2, COPY_ROUNDS, ns);
+    char bound_row[64];
+    snprintf(bound_row, sizeof bound_row, "%s.memcpy", row);
+    bench_row(row, ns[0] / ns_per_unit, ns[2] / ns_per_unit, "PoCL", unit);
+    bench_row(bound_row, ns[0] / ns_per_unit, ns[1] / ns_per_unit, BENCH_BOUND "memcpy", unit);
+    pocl_close();
     free(c.from);
     REQUIRE(tenon_buffer_release(c.buffer));
     close_pair(&p);
+}
+
+void time_copy(bool verbose) {
+    (void)verbose;
+    time_write("device.copy", 64 * MIB, 1, "ms", 1e6);
+    time_write("device.copy.64k", 64 << 10, 200, "ns", 1);
+    time_write("device.copy.64", 64, 1000, "ns", 1);
 }
 
 enum { RANGES = 100000, RANGE_SIZE = 64, ACQUIRES = 10000, ACQUIRE_ROUNDS = 21 };
@@ -180,7 +216,7 @@ void time_acquire(bool verbose) {
                 reading[0], reading[1], writing[0], writing[1]);
     }
     const double *worse = reading[0] / reading[1] > writing[0] / writing[1] ? reading : writing;
-    bench_row("device.acquire", worse[0], worse[1], "tenon on an unsplit buffer", "ns/pair");
+    bench_row("device.acquire", worse[0], worse[1], BENCH_SCALING "an unsplit buffer", "ns/pair");
     REQUIRE(tenon_buffer_release(split));
     REQUIRE(tenon_buffer_release(unsplit));
     close_pair(&p);
@@ -226,7 +262,8 @@ void time_acquire_among_open(bool verbose) {
     double costs[2];
     bench_case cases[] = {{acquire_in_turns, &crowded}, {acquire_in_turns, &alone}};
     bench_medians(cases, 2, ACQUIRE_ROUNDS, costs);
-    bench_row("device.acquire_among_open", costs[0], costs[1], "tenon with none open", "ns/pair");
+    bench_row("device.acquire_among_open", costs[0], costs[1], BENCH_SCALING "none open",
+              "ns/pair");
     for (int i = 0; i < OPEN; i++) {
         REQUIRE(tenon_queue_release_acquisition(p.queues[0], held[i], NULL, NULL));
     }
@@ -276,8 +313,9 @@ void time_map(bool verbose) {
     copy_job c = {.queue = p.queues[0], .buffer = new_buffer(p.context, MAP_SIZE)};
     double costs[2] = {NAN, NAN};
     bench_case cases[] = {{map_with_tenon, &c}, {map_with_pocl, NULL}};
-    bench_medians(cases, pocl_open(MAP_SIZE) ? 2 : 1, MAP_ROUNDS, costs);
+    bench_medians(cases, pocl_open(MAP_SIZE, NULL) ? 2 : 1, MAP_ROUNDS, costs);
     bench_row("device.map", costs[0], costs[1], "PoCL", "ns/pair");
+    pocl_close();
     REQUIRE(tenon_buffer_release(c.buffer));
     close_pair(&p);
 }

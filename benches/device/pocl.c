@@ -1,4 +1,5 @@
-/* PoCL's maps, as a peer. It is loaded at run time, so that the build needs no OpenCL. */
+/* PoCL's writes and maps, as a peer. It is loaded at run time, so that the build needs no OpenCL.
+ */
 #include "pocl.h"
 
 #include <dlfcn.h>
@@ -10,7 +11,7 @@
 #include "check.h"
 
 enum { CL_TRUE = 1, CL_DEVICE_TYPE_CPU = 2, CL_MEM_READ_WRITE = 1, CL_MAP_READ_AND_WRITE = 3 };
-enum { CL_PLATFORM_NAME = 0x902 };
+enum { CL_MEM_USE_HOST_PTR = 8, CL_PLATFORM_NAME = 0x902 };
 
 static struct {
     int32_t (*GetPlatformIDs)(uint32_t, void **, uint32_t *);
@@ -22,10 +23,13 @@ static struct {
     void *(*EnqueueMapBuffer)(void *, void *, uint32_t, uint64_t, size_t, size_t, uint32_t, void **,
                               void **, int32_t *);
     int32_t (*EnqueueUnmapMemObject)(void *, void *, void *, uint32_t, void **, void **);
+    int32_t (*EnqueueWriteBuffer)(void *, void *, uint32_t, size_t, size_t, const void *, uint32_t,
+                                  void **, void **);
     int32_t (*Finish)(void *);
+    int32_t (*ReleaseMemObject)(void *);
 } cl;
 
-static void *queue, *buffer;
+static void *context, *queue, *buffer;
 static size_t buffer_size;
 
 static void find(void *library, const char *name, void *out_function) {
@@ -50,8 +54,8 @@ static void *find_platform(void) {
     return NULL;
 }
 
-bool pocl_open(size_t size) {
-    /* This device runs commands in the calling thread, which maps far sooner than the default. */
+static bool create_queue(void) {
+    /* This device runs commands in the calling thread, which is far quicker than the default. */
     setenv("POCL_DEVICES", "basic", 0);
     const char *path = getenv("TENON_BENCH_OPENCL");
     void *library = dlopen(path && *path ? path : "libOpenCL.so.1", RTLD_NOW);
@@ -61,19 +65,39 @@ bool pocl_open(size_t size) {
     }
     FIND(GetPlatformIDs), FIND(GetPlatformInfo), FIND(GetDeviceIDs), FIND(CreateContext);
     FIND(CreateCommandQueue), FIND(CreateBuffer), FIND(EnqueueMapBuffer);
-    FIND(EnqueueUnmapMemObject), FIND(Finish);
+    FIND(EnqueueUnmapMemObject), FIND(EnqueueWriteBuffer), FIND(Finish), FIND(ReleaseMemObject);
     void *platform = find_platform(), *device;
     if (!platform || cl.GetDeviceIDs(platform, CL_DEVICE_TYPE_CPU, 1, &device, NULL) != 0) {
         fprintf(stderr, "skipped: the peer PoCL (OpenCL does not list it)\n");
         return false;
     }
-    void *context = cl.CreateContext(NULL, 1, &device, NULL, NULL, NULL);
+    context = cl.CreateContext(NULL, 1, &device, NULL, NULL, NULL);
     CHECK(context);
     queue = cl.CreateCommandQueue(context, device, 0, NULL);
-    buffer = cl.CreateBuffer(context, CL_MEM_READ_WRITE, size, NULL, NULL);
-    buffer_size = size;
-    CHECK(queue && buffer);
+    CHECK(queue);
     return true;
+}
+
+bool pocl_open(size_t size, void *memory) {
+    if (!queue && !create_queue()) {
+        return false;
+    }
+    uint64_t flags = CL_MEM_READ_WRITE | (memory ? CL_MEM_USE_HOST_PTR : 0);
+    buffer = cl.CreateBuffer(context, flags, size, memory, NULL);
+    buffer_size = size;
+    CHECK(buffer);
+    return true;
+}
+
+void pocl_close(void) {
+    if (buffer) {
+        CHECK_EQ(cl.ReleaseMemObject(buffer), 0);
+        buffer = NULL;
+    }
+}
+
+void pocl_write(const void *from) {
+    CHECK_EQ(cl.EnqueueWriteBuffer(queue, buffer, CL_TRUE, 0, buffer_size, from, 0, NULL, NULL), 0);
 }
 
 void *pocl_map(void) {

@@ -75,7 +75,7 @@ static void compare(tenon_device *device, uint64_t size, bench_fn copies,
         {copies, &by_default}, {sleep_and_wake, &by_default}, {sleep_and_wake, &to_pool}};
     bench_medians(cases, 3, rows ? ROUNDS : 1, costs);
     for (int i = 0; rows && i < 2; i++)
-        bench_row(rows[i], costs[1 + i], costs[0], "the two plain copies", "ms");
+        bench_row(rows[i], costs[1 + i], costs[0], "two plain copies", "ms");
     REQUIRE(tenon_pool_free_all(by_default.pool));
     REQUIRE(tenon_pool_free_all(pinned));
     REQUIRE(tenon_pool_release(by_default.pool));

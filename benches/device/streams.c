@@ -1,6 +1,8 @@
 /* What graphs, streams and rising sizes cost a pool. These rows are counts, not times, so the
  * stand-in driver gives them too. */
+#include <dlfcn.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "bench.h"
 #include "check.h"
@@ -69,7 +71,7 @@ static double held_by_graphs(tenon_source *source, CUstream stream, int first, i
 }
 
 static void count_graphs(tenon_source *source, CUstream stream, bool verbose) {
-    const char *peer = "the largest graph alone";
+    const char *peer = BENCH_BOUND "the largest graph alone";
     double largest = held_by_graphs(source, stream, SHAPES, 0, 1, false);
     bench_row("device.graphs", held_by_graphs(source, stream, SHAPES, -1, SHAPES, true), largest,
               peer, "MiB");
@@ -126,15 +128,24 @@ static void count_pinned(const char *name, tenon_device *device, CUstream stream
     }
     tenon_pool_stats stats = release_with_stats(pool);
     bench_row(name, (double)stats.peak_held_bytes / MIB, (double)stats.peak_live_bytes / MIB,
-              "the most in use", "MiB");
+              BENCH_BOUND "the most in use", "MiB");
     REQUIRE(tenon_source_release(source));
 }
 
+/* Once the stand-in is loaded by its path, it also answers to the driver's name. */
+static void load_stand_in_if_no_driver(void) {
+    const char *path = getenv("TENON_BENCH_STAND_IN");
+    if (path && !dlopen("libcuda.so.1", RTLD_NOW) && dlopen(path, RTLD_NOW)) {
+        fputs("There is no CUDA driver, so streams and graphs run on the stand-in.\n", stderr);
+    }
+}
+
 void count_stream_costs(bool verbose) {
+    load_stand_in_if_no_driver();
     uint32_t count;
     REQUIRE(tenon_device_count_cuda(&count));
     if (count == 0 || !cuda_load()) {
-        fputs("There is no CUDA driver, so the rows of streams and graphs are left out.\n", stderr);
+        fputs("skipped: the rows of streams and graphs, which need a CUDA driver\n", stderr);
         return;
     }
     tenon_device *device;
@@ -151,7 +162,7 @@ void count_stream_costs(bool verbose) {
 
     count_graphs(source, streams[0], verbose);
     bench_row("device.stream_refusals", refusals(source, streams, STREAMS),
-              refusals(source, streams, 1), "one stream", "refusals");
+              refusals(source, streams, 1), BENCH_SCALING "one stream", "refusals");
     count_pinned("device.pinned_rising", device, NULL);
     count_pinned("device.pinned_rising_on_stream", device, streams[0]);
 

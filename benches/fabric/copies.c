@@ -94,8 +94,12 @@ static double run_ucx(void *context) {
 
 static double run_memcpy(void *context) {
     const job *j = context;
+    /* Otherwise the compiler may see that only one of the copies is needed. */
+    void *(*volatile copy)(void *, const void *, size_t) = memcpy;
     double start = bench_now();
-    memcpy(j->items->to, j->items->from, j->items->size);
+    for (size_t repeat = 0; repeat < j->workload->repeats; repeat++) {
+        copy(j->items->to, j->items->from, j->items->size);
+    }
     return bench_now() - start;
 }
 
@@ -114,9 +118,9 @@ typedef struct peer {
 } peer;
 
 static const peer UCX = {"UCX", ".ucx", run_ucx};
-static const peer MEMCPY = {"memcpy", ".memcpy", run_memcpy};
-static const peer SOCKET = {"a plain TCP socket", ".socket", run_socket};
-static const peer OWN_BLOCKING = {"Tenon's blocking copy", ".blocking", copy_blocking};
+static const peer MEMCPY = {BENCH_BOUND "memcpy", ".memcpy", run_memcpy};
+static const peer SOCKET = {"a socket", ".socket", run_socket};
+static const peer OWN_BLOCKING = {BENCH_SCALING "a blocking copy", ".blocking", copy_blocking};
 
 typedef struct row {
     const char *name;
@@ -126,10 +130,12 @@ typedef struct row {
 } row;
 
 static const row ROWS[] = {
-    {"local_copy", SAME_HOST, {BLOCKING, false, BULK, 1, 1}, {&MEMCPY}},
+    {"local_copy", SAME_HOST, {BLOCKING, false, BULK, 1, 1}, {&UCX, &MEMCPY}},
+    {"local_copy.64k", SAME_HOST, {BLOCKING, false, 64 * KIB, 1, 500}, {&UCX, &MEMCPY}},
+    {"local_copy.4k", SAME_HOST, {BLOCKING, false, 4 * KIB, 1, 5000}, {&UCX, &MEMCPY}},
     {"local_latency", SAME_HOST, {BLOCKING, false, WORD, 1, 10000}, {&UCX}},
     {"local_item", SAME_HOST, {BATCH, false, WORD, MANY, 40}, {&UCX}},
-    {"local_in_flight", SAME_HOST, {IN_FLIGHT, false, WORD, MANY, 8}, {&OWN_BLOCKING, &UCX}},
+    {"local_in_flight", SAME_HOST, {IN_FLIGHT, false, WORD, MANY, 8}, {&UCX, &OWN_BLOCKING}},
     {"net_copy", NETWORK, {BLOCKING, false, BULK, 1, 1}, {&UCX, &SOCKET}},
     {"net_copy.read", NETWORK, {BLOCKING, true, BULK, 1, 1}, {&UCX, &SOCKET}},
     {"net_latency", NETWORK, {BLOCKING, false, WORD, 1, 50}, {&UCX, &SOCKET}},
@@ -153,13 +159,17 @@ static tenon_copy_item *list_items(const pair *p, const workload *w) {
     return items;
 }
 
+static bool is_small(const workload *w) {
+    return w->repeats > 1;
+}
+
 /* Small copies are reported by the piece, and large ones by the round. */
 static void print_row(const row *r, size_t peer_index, double tenon_ns, double peer_ns) {
     const workload *w = &r->workload;
     const peer *p = r->peers[peer_index];
     const char *unit = "ms";
     double divisor = 1e6;
-    if (w->size == WORD) {
+    if (is_small(w)) {
         unit = r->paths == NETWORK ? "us" : "ns";
         divisor = (double)(w->pieces * w->repeats) * (r->paths == NETWORK ? 1e3 : 1);
     }
@@ -185,7 +195,7 @@ static void time_row(process parent, void *argument) {
     pair_check(&j.pair, w);
 
     double costs[1 + MAX_PEERS];
-    bench_medians(cases, 1 + peer_count, w->size == WORD ? SMALL_ROUNDS : BULK_ROUNDS, costs);
+    bench_medians(cases, 1 + peer_count, is_small(w) ? SMALL_ROUNDS : BULK_ROUNDS, costs);
     if (j.has_ucx) {
         ucx_peer_finish(j.ucx);
     }

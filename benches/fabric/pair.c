@@ -1,5 +1,6 @@
 #include "pair.h"
 
+#include <errno.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <stdlib.h>
@@ -28,9 +29,16 @@ static void send_all(int connection, const uint8_t *bytes, size_t size) {
     }
 }
 
-static void receive_all(int connection, uint8_t *bytes, size_t size) {
+/* Both sides spin through an exchange of words, as Tenon and UCX do, and sleep in a larger one. */
+static int receive_flags(size_t sent, size_t answered) {
+    return sent + answered <= 2 * sizeof(uint64_t) ? MSG_DONTWAIT : MSG_WAITALL;
+}
+
+static void receive_all(int connection, uint8_t *bytes, size_t size, int flags) {
     for (ssize_t moved; size > 0; bytes += moved, size -= (size_t)moved) {
-        REQUIRE_SYSTEM((moved = recv(connection, bytes, size, MSG_WAITALL)) > 0);
+        while ((moved = recv(connection, bytes, size, flags)) < 0 && errno == EAGAIN) {
+        }
+        REQUIRE_SYSTEM(moved > 0);
     }
 }
 
@@ -40,7 +48,7 @@ static void answer_exchanges(process parent, int connection, uint8_t *slice) {
     size_t count = process_receive(parent);
     process_send(parent, count);
     while (count--) {
-        receive_all(connection, slice, sent);
+        receive_all(connection, slice, sent, receive_flags(sent, answered));
         send_all(connection, slice, answered);
     }
 }
@@ -105,7 +113,7 @@ double pair_time_socket(const pair *p, size_t sent, size_t answered, size_t coun
     double start = bench_now();
     while (count--) {
         send_all(p->socket, p->local, sent);
-        receive_all(p->socket, p->local, answered);
+        receive_all(p->socket, p->local, answered, receive_flags(sent, answered));
     }
     return bench_now() - start;
 }

@@ -5,7 +5,7 @@
 bool ucx_peer_start(paths allowed, const workload *w, process *out_peer) {
     const char *program = TENON_UCX_PROGRAM;
     if (!*program) {
-        fputs("skipped: the peer UCX, which `make bench` fetches\n", stderr);
+        fputs("skipped: the peer UCX\n", stderr);
         return false;
     }
     *out_peer = process_exec((const char *[]){program, NULL});

@@ -36,13 +36,13 @@ static const struct {
     double time_limit;
     feature first, last; /* from SHAPED_GRAPHS on: each of these is added in turn */
 } GROUPS[] = {
-    [FIT] = {"fit", TIGHT | OPEN, 10, PLAIN, PLAIN},
-    [MIRRORED] = {"mirrored", TIGHT | OPEN, 10, PLAIN, PLAIN},
-    [BOUND] = {"bound", TIGHT, 10, PLAIN, PLAIN},
+    [FIT] = {"fit", TIGHT | OPEN, 3, PLAIN, PLAIN},
+    [MIRRORED] = {"mirrored", TIGHT | OPEN, 3, PLAIN, PLAIN},
+    [BOUND] = {"bound", TIGHT, 3, PLAIN, PLAIN},
     [HARD] = {"hard", OPEN, 10, PLAIN, PLAIN},
-    [GRAPHS] = {"graphs", GRAPH, 10, PLAIN, PLAIN},
+    [GRAPHS] = {"graphs", GRAPH, 3, PLAIN, PLAIN},
     [TILINGS] = {"tilings", TILING, 3, PLAIN, PLAIN},
-    [TRACES] = {"traces", 0, 0, PLAIN, PLAIN},
+    [TRACES] = {"traces", 0, 1, PLAIN, PLAIN},
     [MILLION] = {"million", HUGE_GRAPH, 5, PLAIN, PLAIN},
     [SHAPED_GRAPHS] = {"shaped_graphs", GRAPH, 0, PINS, ALIASES},
     [SHAPED_TIGHT] = {"shaped_tight", SAMPLE, 0, PINS, ALIASES},
@@ -98,8 +98,8 @@ static void measure_features(tally *t, const bench_options *o, group g, instance
         tally_add(t, o, name, measure_planted(o, p, added, optimum),
                   (outcome){.ratio = NAN, .seconds = NAN});
     }
-    /* The baseline knows none of the features. */
-    t->greedy.ratio = t->greedy.seconds = t->greedy.missed = NAN;
+    /* The peers know none of the features, so the known optimum takes their place. */
+    t->peer.ratio = t->peer.seconds = t->peer.missed = NAN;
 }
 
 static void measure(tally *t, const bench_options *o, group g, instance p) {
@@ -172,12 +172,12 @@ static void run_group(const bench_options *o, group g) {
     }
     if (g == FIT || g == MIRRORED) {
         print_missed(&t, name, "capacity");
-        print_row(name, "cpu", t.tenon.total_seconds, t.greedy.total_seconds, "s (total)");
+        print_row(name, "cpu", t.tenon.total_seconds, t.peer.total_seconds, "s (total)");
         return;
     }
     print_sizes(&t, name);
     print_missed(&t, name, g >= SHAPED_GRAPHS ? "optimum" : "bound");
-    print_row(name, "cpu", t.tenon.seconds, t.greedy.seconds, "s (slowest)");
+    print_row(name, "cpu", t.tenon.seconds, t.peer.seconds, "s (slowest)");
     if (g == MILLION) {
         print_row(name, "memory", t.tenon.peak_mib, NAN, "MiB");
     }
@@ -197,7 +197,7 @@ int main(int argc, char **argv) {
             fprintf(stderr, "plan.%s\n", names[g]);
         }
         if (g == TRACES) {
-            measure_traces(&o);
+            measure_traces(&o, GROUPS[g].time_limit);
         } else {
             run_group(&o, (group)g);
         }

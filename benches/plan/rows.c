@@ -18,39 +18,39 @@ static void keep_worst(outcome *worst, outcome next) {
     worst->missed += next.ratio > 1;
 }
 
-void tally_add(tally *t, const bench_options *o, const char *name, outcome tenon, outcome greedy) {
+void tally_add(tally *t, const bench_options *o, const char *name, outcome tenon, outcome peer) {
     keep_worst(&t->tenon, tenon);
-    keep_worst(&t->greedy, greedy);
+    keep_worst(&t->peer, peer);
     t->count++;
     if (o->verbose) {
-        fprintf(stderr, "%-30s tenon %.9f in %8.4f s   greedy %.6f in %8.4f s\n", name, tenon.ratio,
-                tenon.seconds, greedy.ratio, greedy.seconds);
+        fprintf(stderr, "%-30s tenon %.9f in %8.4f s   peer %.6f in %8.4f s\n", name, tenon.ratio,
+                tenon.seconds, peer.ratio, peer.seconds);
     }
 }
 
-void print_row(const char *group, const char *what, double tenon, double greedy, const char *unit) {
+void print_row(const char *group, const char *what, double tenon, double peer, const char *unit) {
     char name[256];
     snprintf(name, sizeof name, "plan.%s.%s", group, what);
-    bench_row(name, tenon, greedy, PEER, unit);
+    bench_row(name, tenon, peer, isnan(peer) ? "" : peer_name(), unit);
 }
 
 /* bench_row() has too few digits for sizes that differ in the fifth. */
 void print_sizes(const tally *t, const char *group) {
-    char greedy[32] = "";
-    if (!isnan(t->greedy.ratio)) {
-        snprintf(greedy, sizeof greedy, "%.6f", t->greedy.ratio);
+    char peer[32] = "";
+    if (!isnan(t->peer.ratio)) {
+        snprintf(peer, sizeof peer, "%.6f", t->peer.ratio);
     }
-    printf("plan.%s.size,%.6f,%s," PEER ",size/bound (worst of %zu)\n", group, t->tenon.ratio,
-           greedy, t->count);
+    printf("plan.%s.size,%.6f,%s,%s,size/bound (worst of %zu)\n", group, t->tenon.ratio, peer,
+           *peer ? peer_name() : "", t->count);
 }
 
 void print_missed(const tally *t, const char *group, const char *goal) {
     char unit[64];
     snprintf(unit, sizeof unit, "above the %s (of %zu)", goal, t->count);
-    print_row(group, "missed", t->tenon.missed, t->greedy.missed, unit);
+    print_row(group, "missed", t->tenon.missed, t->peer.missed, unit);
 }
 
-static uint64_t check_output(instance *p) {
+uint64_t check_output(instance *p) {
     instance plan = instance_read(tool_paths()->output);
     if (plan.count != p->count) {
         fail("%s: the plan has %zu of %zu buffers", p->name, plan.count, p->count);
@@ -114,9 +114,6 @@ void measure_instance(tally *t, const bench_options *o, instance *p, double time
                      .peak_mib = bench_median(peaks, o->seeds)};
     free(ratios);
 
-    double start = cpu_seconds();
-    place_greedily(p);
-    outcome greedy = {.seconds = cpu_seconds() - start};
-    greedy.ratio = (double)instance_check(p) / goal;
-    tally_add(t, o, p->name, tenon, greedy);
+    tally_add(t, o, p->name, tenon,
+              measure_peer(p, goal, fmin(time_limit, o->time_limit), capacity));
 }

@@ -48,30 +48,35 @@ const char *tool_printed(void) {
     return text;
 }
 
-tool_cost tool_run(const char *const *arguments, int allowed) {
+tool_cost program_run(const char *program, const char *const *arguments) {
     unlink(tool_paths()->output);
     /* After posix_spawn, the child's peak memory would start from this process's own peak. */
     pid_t child = fork();
     if (child == 0) {
         int printed = open(files.printed, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
         if (dup2(printed, STDOUT_FILENO) >= 0 && dup2(printed, STDERR_FILENO) >= 0) {
-            execv(TENON_TOOL, (char *const *)arguments);
+            execvp(program, (char *const *)arguments);
         }
-        perror(TENON_TOOL);
+        perror(program);
         _exit(127);
     }
     int status;
     struct rusage used;
     if (child < 0 || wait4(child, &status, 0, &used) != child) {
-        fail("cannot run %s: %s", TENON_TOOL, strerror(errno));
+        fail("cannot run %s: %s", program, strerror(errno));
     }
     status = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
-    if (status > allowed) {
-        fail("%stenon %s failed with status %d", tool_printed(), arguments[1], status);
-    }
     double seconds = (double)(used.ru_utime.tv_sec + used.ru_stime.tv_sec) +
                      (double)(used.ru_utime.tv_usec + used.ru_stime.tv_usec) / 1e6;
     return (tool_cost){status, seconds, (double)used.ru_maxrss / 1024};
+}
+
+tool_cost tool_run(const char *const *arguments, int allowed) {
+    tool_cost cost = program_run(TENON_TOOL, arguments);
+    if (cost.status > allowed) {
+        fail("%stenon %s failed with status %d", tool_printed(), arguments[1], cost.status);
+    }
+    return cost;
 }
 
 double cpu_seconds(void) {

@@ -17,6 +17,9 @@ const tool_files *tool_paths(void);
 /* `arguments` ends with NULL. Exits, showing what the tool printed, at a status above `allowed`. */
 tool_cost tool_run(const char *const *arguments, int allowed);
 
+/* The same for any program, whatever its status. */
+tool_cost program_run(const char *program, const char *const *arguments);
+
 /* What the last run printed, or its first few KiB. */
 const char *tool_printed(void);
 

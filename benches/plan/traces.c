@@ -96,25 +96,25 @@ static double reported(const char *quoted_key) {
     return value;
 }
 
-static outcome plan_greedily(const trace *t, const lifetime *lifetimes, double bound) {
+static outcome plan_with_peer(const trace *t, const lifetime *lifetimes, double bound,
+                              double time_limit) {
     outcome worst = {0};
     for (size_t first = 0, i = 0; first < t->tensor_count; first = i) {
-        instance p = {.name = PEER};
+        instance p = {.name = "a plan of a trace"};
         for (; i < t->tensor_count && lifetimes[i].plan_start == lifetimes[first].plan_start; i++) {
             const lifetime *l = &lifetimes[i];
             instance_add(&p, t->tensors[i].separate ? l->plan_start : l->allocated, l->reusable,
                          l->size);
         }
-        double start = cpu_seconds();
-        place_greedily(&p);
-        worst.seconds = fmax(worst.seconds, cpu_seconds() - start);
-        worst.ratio = fmax(worst.ratio, (double)instance_check(&p) / bound);
+        outcome peer = measure_peer(&p, bound, time_limit, 0);
+        worst.seconds = fmax(worst.seconds, peer.seconds);
+        worst.ratio = fmax(worst.ratio, peer.ratio);
         free(p.buffers);
     }
     return worst;
 }
 
-static void measure_trace(tally *sum, const bench_options *o, const char *path) {
+static void measure_trace(tally *sum, const bench_options *o, const char *path, double time_limit) {
     trace t = trace_read(path);
     lifetime *lifetimes = lifetimes_of(&t);
     instance whole = {0};
@@ -144,7 +144,7 @@ static void measure_trace(tally *sum, const bench_options *o, const char *path) 
         fail("%s: the tool's lower_bound_deferred is not %.0f", t.name, bound);
     }
     tenon.seconds = bench_median(seconds, o->seeds);
-    tally_add(sum, o, t.name, tenon, plan_greedily(&t, lifetimes, bound));
+    tally_add(sum, o, t.name, tenon, plan_with_peer(&t, lifetimes, bound, time_limit));
     free(seconds);
     free(lifetimes);
     trace_release(&t);
@@ -157,7 +157,7 @@ static int is_activations(const struct dirent *entry) {
            !strstr(name, "-mmap") && !strstr(name, "-ort");
 }
 
-void measure_traces(const bench_options *o) {
+void measure_traces(const bench_options *o, double time_limit) {
     struct dirent **entries;
     int count = scandir(o->traces, &entries, is_activations, alphasort);
     if (count <= 0) {
@@ -167,11 +167,11 @@ void measure_traces(const bench_options *o) {
     for (int i = 0; i < count; i++) {
         char path[4400];
         snprintf(path, sizeof path, "%s/%s", o->traces, entries[i]->d_name);
-        measure_trace(&t, o, path);
+        measure_trace(&t, o, path, fmin(time_limit, o->time_limit));
         free(entries[i]);
     }
     free(entries);
     print_sizes(&t, "traces");
     print_missed(&t, "traces", "deferred bound");
-    print_row("traces", "time", t.tenon.seconds * 1e3, t.greedy.seconds * 1e3, "ms (slowest plan)");
+    print_row("traces", "time", t.tenon.seconds * 1e3, t.peer.seconds * 1e3, "ms (slowest plan)");
 }

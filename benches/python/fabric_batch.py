@@ -61,7 +61,13 @@ def measure(fabric: tenon.Fabric, local: tenon.Slice, remote: int, count: int) -
     costs = medians({name: timed(copy, calls) for name, copy in copies.items()}, ROUNDS)
     in_c = (costs["C"] - costs["empty"]) / count
     for name in "table", "columns":
-        print_row(f"copy_batch.{name}_{count}", costs[name] / count, in_c, "C", "ns/item")
+        print_row(
+            f"copy_batch.{name}_{count}",
+            costs[name] / count,
+            in_c,
+            "scaling: the same call from C",
+            "ns/item",
+        )
 
 
 def batches() -> None:

@@ -13,5 +13,10 @@ def medians(cases: Mapping[str, Case], rounds: int) -> dict[str, float]:
     return dict(zip(cases, map(statistics.median, zip(*costs[1:], strict=True)), strict=True))
 
 
+def print_against_best(name: str, tenon: float, peers: Mapping[str, float], unit: str) -> None:
+    best = min(peers, key=peers.__getitem__)
+    print_row(name, tenon, peers[best], best, unit)
+
+
 def print_row(name: str, tenon: float, peer: float, peer_name: str, unit: str) -> None:
     print(f"python.{name},{tenon:.4g},{peer:.4g},{peer_name},{unit}", flush=True)

@@ -3,13 +3,13 @@
 import ctypes
 import multiprocessing
 import os
-import sys
 import time
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from rows import Case, medians, print_row
+from peers import open_iceoryx2
+from rows import Case, medians, print_against_best
 
 import tenon
 
@@ -100,34 +100,13 @@ def iceoryx2_in_place(publisher: Any, subscriber: Any) -> int:
     return total
 
 
-def iceoryx2_ends() -> tuple[Any, Any] | None:
-    if folder := os.environ.get("TENON_BENCH_ICEORYX2_WHEEL"):
-        sys.path.append(folder)
-    try:
-        import iceoryx2
-    except ImportError:
-        print("skipped: the peer iceoryx2, which `make bench` fetches", file=sys.stderr)
-        return None
-    iceoryx2.set_log_level(iceoryx2.LogLevel.Error)
-    node = (
-        iceoryx2.NodeBuilder.new()
-        .signal_handling_mode(iceoryx2.SignalHandlingMode.Disabled)
-        .create(iceoryx2.ServiceType.Ipc)
-    )
-    service = (
-        node.service_builder(iceoryx2.ServiceName.new(f"tenon-bench/{os.getpid()}"))
-        .publish_subscribe(Payload)
-        .max_publishers(1)
-        .max_subscribers(1)
-        .history_size(0)
-        .create()
-    )
-    return service.publisher_builder().create(), service.subscriber_builder().create()
-
-
 def small_messages() -> None:
     """Each row's peer is the faster of iceoryx2 and a Pipe, which can only copy."""
-    iceoryx2 = iceoryx2_ends()
+    service = open_iceoryx2(f"{os.getpid()}/small", Payload, depth=2)
+    iceoryx2 = service and (
+        service.publisher_builder().create(),
+        service.subscriber_builder().create(),
+    )
     pipe = timed(pipe_copied, *multiprocessing.Pipe(duplex=False))
     with (
         tenon.Channel.create(SIZE) as channel,
@@ -143,6 +122,4 @@ def small_messages() -> None:
             if iceoryx2:
                 cases["iceoryx2"] = timed(theirs, *iceoryx2)
             costs = medians(cases, ROUNDS)
-            cost = costs.pop("Tenon")
-            peer = min(costs, key=costs.__getitem__)
-            print_row(name, cost, costs[peer], peer, "us/message")
+            print_against_best(name, costs.pop("Tenon"), costs, "us/message")

@@ -1,88 +1,135 @@
-"""Streams between two processes, through a channel and through a Queue of the same depth."""
+"""Streams of arrays between two processes, through a channel and through peers of its depth."""
 
 import multiprocessing
+import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
 from multiprocessing.connection import Connection
-from multiprocessing.queues import Queue
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from rows import medians, print_row
+from peers import TIMEOUT_SECONDS, Arrays, Iceoryx2, Ring
+from rows import medians, print_against_best
 
 import tenon
 
+Peer = Ring | Iceoryx2
 ROUNDS = 9
-TIMEOUT_SECONDS = 60
+TENON, RING, ICEORYX2 = "Tenon", "a shared_memory ring", "iceoryx2"
 
 
-def produce(
-    control: Connection, channel: tenon.Channel, queue: "Queue[Any]", messages: Sequence[Any]
-) -> None:
+@dataclass
+class Work:
+    """Message number N holds N, modulo the number of distinct messages."""
+
+    name: str
+    messages: Sequence[Arrays]
+    slot_size: int
+    depth: int
+    count: int
+
+
+def produce(control: Connection, work: Work, channel: tenon.Channel, ring: Ring) -> None:
+    ring.open()
+    iceoryx2 = Iceoryx2(work.name, work.messages[0], work.depth, sends=True)
+    # Tenon sends a lone array as it is, and several as a bundle.
+    for_tenon = [message.get("only", message) for message in work.messages]
     with channel.producer() as producer:
-        senders: dict[str, Callable[..., object]] = {"channel": producer.send, "queue": queue.put}
-        while request := control.recv():
-            transport, count = request
-            send = senders[transport]
-            # A Queue pickles after put() has returned, so a message cannot be refilled.
-            for number in range(count):
-                send(messages[number % len(messages)], timeout=TIMEOUT_SECONDS)
+        ways: dict[str, tuple[Callable[[Any], object], Sequence[Any]]] = {
+            TENON: (producer.send, for_tenon),
+            RING: (ring.send, work.messages),
+            ICEORYX2: (iceoryx2.send, work.messages),
+        }
+        control.send("ready")
+        while way := control.recv():
+            send, messages = ways[way]
+            for number in range(work.count):
+                send(messages[number % len(messages)])
 
 
+@dataclass
 class Stream:
-    """The receiving side. Message number N holds N, modulo the number of distinct messages."""
+    """The receiving side."""
 
-    def __init__(
-        self, control: Connection, consumer: tenon.Consumer, queue: "Queue[Any]", distinct: int
-    ) -> None:
-        self.control, self.consumer, self.queue, self.distinct = control, consumer, queue, distinct
+    work: Work
+    control: Connection
+    consumer: tenon.Consumer
+    peers: dict[str, Peer]
 
-    def microseconds_each(self, transport: str, count: int, read: Callable[[], Any]) -> float:
+    def microseconds_each(self, way: str, receive: Callable[[], Any]) -> float:
+        count, distinct = self.work.count, len(self.work.messages)
         start = time.perf_counter()
-        self.control.send((transport, count))
+        self.control.send(way)
         for number in range(count):
-            if read() != number % self.distinct:
-                raise SystemExit(f"Message {number} came wrong through the {transport}.")
+            if receive() != number % distinct:
+                raise SystemExit(f"Message {number} came wrong through {way}.")
         return (time.perf_counter() - start) * 1e6 / count
+
+    def compare(
+        self, row: str, unit: str, ours: Callable[[], Any], theirs: Callable[[Peer], Any]
+    ) -> None:
+        """Both functions receive one message, and give the number that it holds."""
+        ways = {TENON: ours} | {name: partial(theirs, peer) for name, peer in self.peers.items()}
+        cases = {way: partial(self.microseconds_each, way, each) for way, each in ways.items()}
+        costs = medians(cases, ROUNDS)
+        print_against_best(row, costs.pop(TENON), costs, unit)
 
 
 @contextmanager
-def stream_of(messages: Sequence[Any], slot_size: int, depth: int) -> Iterator[Stream]:
+def stream_of(work: Work) -> Iterator[Stream]:
     processes = multiprocessing.get_context("spawn")
     control, far_end = processes.Pipe()
-    queue: Queue[Any] = processes.Queue(depth)
-    with tenon.Channel.create(slot_size, depth=depth) as channel, channel.consumer() as consumer:
-        arguments = far_end, channel, queue, messages
+    ring = Ring(processes, work.messages[0], work.depth)
+    iceoryx2 = Iceoryx2(work.name, work.messages[0], work.depth, sends=False)
+    with (
+        tenon.Channel.create(work.slot_size, depth=work.depth) as channel,
+        channel.consumer() as consumer,
+    ):
+        arguments = far_end, work, channel, ring
         producer = processes.Process(target=produce, args=arguments, daemon=True)
         producer.start()
-        yield Stream(control, consumer, queue, len(messages))
+        far_end.close()
+        control.recv()
+        ring.open()
+        ring.memory.unlink()
+        peers: dict[str, Peer] = {RING: ring}
+        if iceoryx2.port:
+            # This connects the subscriber. Until then, its publisher drops what does not fit.
+            iceoryx2.port.receive()
+            peers[ICEORYX2] = iceoryx2
+        yield Stream(work, control, consumer, peers)
         control.send(None)
         producer.join()
 
 
+def copied(slot: Arrays) -> Arrays:
+    return {name: array.copy() for name, array in slot.items()}
+
+
 def large_arrays() -> None:
-    """Arrays of 1 MiB, of which the receiver reads every byte."""
+    """Arrays of 1 MiB, of which the receiver reads every byte, in place or in a copy."""
     words, depth = (1 << 20) // 8, 4
-    arrays = [np.full(words, value, np.uint64) for value in range(depth)]
-    with stream_of(arrays, words * 8, depth) as stream:
+    messages = [{"only": np.full(words, value, np.uint64)} for value in range(depth)]
+    with stream_of(Work(f"{os.getpid()}/large", messages, words * 8, depth, 200)) as stream:
         consumer, wait = stream.consumer, TIMEOUT_SECONDS
+        stream.compare(
+            "channel",
+            "us/array",
+            lambda: consumer.borrow(np.uint64, timeout=wait).array.sum() / words,
+            lambda peer: peer.receive(lambda slot: slot["only"].sum()) / words,
+        )
+        stream.compare(
+            "channel_copy",
+            "us/array",
+            lambda: consumer.receive(np.uint64, timeout=wait).sum() / words,
+            lambda peer: peer.receive(copied)["only"].sum() / words,
+        )
 
-        def case(transport: str, receive: Callable[[], NDArray[Any]]) -> Callable[[], float]:
-            return lambda: stream.microseconds_each(transport, 200, lambda: receive().sum() / words)
 
-        cases = {
-            "channel": case("channel", lambda: consumer.borrow(np.uint64, timeout=wait).array),
-            "channel_copy": case("channel", lambda: consumer.receive(np.uint64, timeout=wait)),
-            "queue": case("queue", lambda: stream.queue.get(timeout=wait)),
-        }
-        costs = medians(cases, ROUNDS)
-    for name in "channel", "channel_copy":
-        print_row(name, costs[name], costs["queue"], "multiprocessing.Queue", "us/array")
-
-
-def observation(number: int) -> dict[str, NDArray[Any]]:
+def observation(number: int) -> Arrays:
     return {
         "position": np.full(3, number, np.float32),
         "joints": np.full((7, 2), number, np.float32),
@@ -94,16 +141,11 @@ def observation(number: int) -> dict[str, NDArray[Any]]:
 
 def bundles() -> None:
     """Dicts of five small arrays, of which the receiver gets a copy."""
-    with stream_of([observation(number) for number in range(16)], 4096, 64) as stream:
-
-        def case(transport: str, receive: Callable[..., Any]) -> Callable[[], float]:
-            return lambda: stream.microseconds_each(
-                transport, 3000, lambda: receive(timeout=TIMEOUT_SECONDS)["step"].item()
-            )
-
-        cases = {
-            "channel": case("channel", stream.consumer.receive_bundle),
-            "queue": case("queue", stream.queue.get),
-        }
-        costs = medians(cases, ROUNDS)
-    print_row("bundle", costs["channel"], costs["queue"], "multiprocessing.Queue", "us/dict")
+    messages = [observation(number) for number in range(16)]
+    with stream_of(Work(f"{os.getpid()}/bundle", messages, 4096, 64, 3000)) as stream:
+        stream.compare(
+            "bundle",
+            "us/dict",
+            lambda: stream.consumer.receive_bundle(timeout=TIMEOUT_SECONDS)["step"].item(),
+            lambda peer: peer.receive(copied)["step"].item(),
+        )

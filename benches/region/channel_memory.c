@@ -76,7 +76,7 @@ static void measure(const char *row, uint32_t lanes, bool asks_for_size) {
     REQUIRE(tenon_consumer_release(consumer));
     REQUIRE(tenon_channel_release(channel));
     bench_row(row, most_memory / (1 << 20), (double)most_in_flight / (1 << 20),
-              "the most in flight", "MiB");
+              BENCH_BOUND "the most in flight", "MiB");
 }
 
 void bench_channel_memory(void) {

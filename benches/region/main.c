@@ -12,6 +12,7 @@ static const struct {
     {"open", bench_open},
     {"open_crowded", bench_open_crowded},
     {"round_trip", bench_round_trip},
+    {"wake", bench_wake},
     {"channel", bench_channel},
     {"channel_memory", bench_channel_memory},
     {"poll", bench_poll},

@@ -20,7 +20,7 @@ static cpu_set_t allowed_cores(void) {
 bool pair_can_run(pair_cores cores, const char *row) {
     cpu_set_t allowed = allowed_cores();
     if (CPU_COUNT(&allowed) < (int)cores) {
-        fprintf(stderr, "%s skipped: it needs %d cores\n", row, (int)cores);
+        fprintf(stderr, "skipped: %s, which needs %d cores\n", row, (int)cores);
         return false;
     }
     return true;

@@ -6,21 +6,13 @@
 
 #include "bench.h"
 
-#ifdef __cplusplus
-extern "C" {
-#endif
-
 typedef enum pair_cores { PAIR_ONE_CORE = 1, PAIR_TWO_CORES = 2 } pair_cores;
 
 /* Whether this process may use that many cores. If not, says that `row` is skipped. */
 bool pair_can_run(pair_cores cores, const char *row);
 
 /* Runs `timed` and `partner` in a forked child each, and returns the cost that `timed` returns.
- * The children end without running destructors. If either fails, this ends the other and exits. */
+ * If either fails, this ends the other and exits. */
 double pair_run(pair_cores cores, bench_fn timed, void (*partner)(void *), void *context);
-
-#ifdef __cplusplus
-}
-#endif
 
 #endif

@@ -32,9 +32,14 @@ double bench_geometric_mean(const double *values, size_t count);
 /* A seeded generator. `*state` may start at any value. */
 uint64_t bench_random(uint64_t *state);
 
+/* These begin the name of a peer that is no rival: Tenon itself on an easier case, or the least
+ * that the work could cost. tools/bench.py shows such rows apart. */
+#define BENCH_SCALING "scaling: "
+#define BENCH_BOUND "bound: "
+
 /* Prints one CSV row to standard output. Both figures are costs. The text holds no comma or quote.
  * A `peer` of NAN, for a row with no peer or one whose peer is not installed, leaves its field
- * empty. */
+ * empty. Say what is missing on standard error, in a line that starts with "skipped: ". */
 void bench_row(const char *name, double tenon, double peer, const char *peer_name,
                const char *unit);
 

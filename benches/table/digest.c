@@ -49,7 +49,7 @@ void time_digest(void) {
     bench_case cases[] = {{run_digest, bytes}, {run_sum, bytes}};
     double ns[2];
     bench_medians(cases, 2, ROUNDS, ns);
-    bench_row("table.digest", ns[0] / 1e6, ns[1] / 1e6, "vectorised 64-bit sum", "ms");
+    bench_row("table.digest", ns[0] / 1e6, ns[1] / 1e6, BENCH_BOUND "a vectorised sum", "ms");
     free(bytes);
 }
 

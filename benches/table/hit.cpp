@@ -14,7 +14,6 @@ namespace {
 
 constexpr size_t TABLES = 10000, TABLE_SIZE = 256, HITS = 200000, UPLOAD_SIZE = 220 * MB;
 constexpr size_t HIT_ROUNDS = 21, UPLOAD_ROUNDS = 9;
-constexpr const char *PEER = "std::mutex + std::map + weak_ptr";
 
 struct Content {
     Content(size_t byte_count, uint64_t seed)
@@ -128,7 +127,7 @@ void compare(const char *row, size_t rounds, const char *unit, double ns_per_uni
     bench_case cases[] = {{run_tenon, &sides}, {run_peer, &sides}};
     double ns[2];
     bench_medians(cases, 2, rounds, ns);
-    bench_row(row, ns[0] / ns_per_unit, ns[1] / ns_per_unit, PEER, unit);
+    bench_row(row, ns[0] / ns_per_unit, ns[1] / ns_per_unit, Registry::NAME, unit);
 }
 
 } // namespace

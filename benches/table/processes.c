@@ -142,15 +142,15 @@ static void measure(bool on_gpu, bool prints) {
     double held = megabytes_held(shared, WORKERS), one_copy = megabytes_held(own, 1), costs[2];
     time_restart(own, costs);
     if (prints) {
-        bench_row(on_gpu ? "table.gpu_processes" : "table.processes", held, one_copy, "one copy",
-                  "MB");
+        bench_row(on_gpu ? "table.gpu_processes" : "table.processes", held, one_copy,
+                  BENCH_BOUND "one copy", "MB");
         bench_row(on_gpu ? "table.gpu_restart" : "table.restart", costs[0], costs[1],
-                  "uploading it", "ms");
+                  BENCH_SCALING "uploading it", "ms");
     }
     if (!on_gpu) {
         own.touches_pages = true;
         time_restart(own, costs);
-        bench_row("table.restart.touched", costs[0], costs[1], "uploading it", "ms");
+        bench_row("table.restart.touched", costs[0], costs[1], BENCH_SCALING "uploading it", "ms");
     }
     free(data);
 }

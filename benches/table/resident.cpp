@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "bench.h"
+#include "registry.hpp"
 #include "require.h"
 #include "rows.h"
 
@@ -13,7 +14,7 @@ constexpr size_t WORKERS = 32;
 constexpr size_t SIZES[] = {72 * MB, 72 * MB, 58 * MB, 18 * MB};
 constexpr size_t TABLES = std::size(SIZES);
 
-// Asks the device, so that the figure does not depend on the registry's own counters.
+// Asks the device, so that the figure does not depend on Tenon's counters of tables.
 uint64_t used_bytes(tenon_device *device) {
     tenon_device_info info = {};
     info.struct_size = sizeof info;
@@ -26,13 +27,21 @@ void count(const char *row, size_t device_count, const std::vector<void *> &cont
     for (tenon_device *&device : devices) {
         REQUIRE(tenon_device_create_host(nullptr, &device));
     }
+    tenon_digest digests[TABLES];
+    for (size_t t = 0; t < TABLES; t++) {
+        REQUIRE(tenon_digest_compute(contents[t], SIZES[t], &digests[t]));
+    }
     std::vector<tenon_table *> held(WORKERS * TABLES);
+    Registry registry;
+    std::vector<Registry::Table> held_by_peer(held.size());
     std::vector<std::thread> workers;
     for (size_t w = 0; w < WORKERS; w++) {
         workers.emplace_back([&, w] {
             for (size_t t = 0; t < TABLES; t++) {
-                held[w * TABLES + t] =
-                    acquire(devices[w % device_count], contents[t], SIZES[t], nullptr);
+                size_t d = w % device_count;
+                held[w * TABLES + t] = acquire(devices[d], contents[t], SIZES[t], nullptr);
+                held_by_peer[w * TABLES + t] =
+                    registry.acquire(int(d), contents[t], SIZES[t], digests[t]);
             }
         });
     }
@@ -40,16 +49,15 @@ void count(const char *row, size_t device_count, const std::vector<void *> &cont
         worker.join();
     }
 
-    double used = 0, private_copies = 0;
+    double used = 0;
     for (tenon_device *device : devices) {
         used += used_bytes(device);
         REQUIRE(tenon_device_release(device));
     }
-    for (size_t i = 0; i < held.size(); i++) {
-        private_copies += SIZES[i % TABLES];
-        REQUIRE(tenon_table_release(held[i]));
+    for (tenon_table *table : held) {
+        REQUIRE(tenon_table_release(table));
     }
-    bench_row(row, used / MB, private_copies / MB, "a copy for each thread (by count)", "MB");
+    bench_row(row, used / MB, double(registry.uploaded_bytes()) / MB, Registry::NAME, "MB");
 }
 
 } // namespace

@@ -1,7 +1,9 @@
-//! The work of `../small_messages.c`, done with iceoryx2. Each loop is here whole, so that the
-//! compiler inlines iceoryx2 into it and no call crosses a C boundary. Any failure aborts.
+//! The work of `../small_messages.c` and `../large_messages.c`, done with iceoryx2. Each loop is
+//! here whole, so that the compiler inlines iceoryx2 into it. Any failure aborts.
 
+use std::fmt::Debug;
 use std::hint::spin_loop;
+use std::mem::MaybeUninit;
 use std::time::Instant;
 
 use iceoryx2::port::{publisher, subscriber};
@@ -9,10 +11,16 @@ use iceoryx2::prelude::*;
 use iceoryx2::sample::Sample;
 use iceoryx2::service::port_factory::publish_subscribe;
 
-type Publisher = publisher::Publisher<ipc::Service, u64, ()>;
-type Subscriber = subscriber::Subscriber<ipc::Service, u64, ()>;
+type Publisher<T = u64> = publisher::Publisher<ipc::Service, T, ()>;
+type Subscriber<T = u64> = subscriber::Subscriber<ipc::Service, T, ()>;
 
-/// `workload` in `../small_messages.c`.
+/// A message of `../large_messages.c`. It starts on a cache line, as Tenon's does.
+#[derive(Debug, ZeroCopySend)]
+#[repr(C)]
+#[repr(align(64))]
+struct Large([u8; 64 << 10]);
+
+/// `workload` in `../contender.h`.
 #[repr(C)]
 pub struct Workload {
     id: u64,
@@ -20,6 +28,8 @@ pub struct Workload {
     timed: u64,
     depth: u32,
     prepares: bool,
+    fill: Option<extern "C" fn(&mut MaybeUninit<Large>, u64)>,
+    check: Option<extern "C" fn(&Large, u64)>,
 }
 
 impl Workload {
@@ -37,12 +47,12 @@ impl Workload {
 }
 
 /// A service with room for just one publisher and one subscriber, which loses no message.
-struct Queue {
-    service: publish_subscribe::PortFactory<ipc::Service, u64, ()>,
+struct Queue<T: Debug + ZeroCopySend + 'static> {
+    service: publish_subscribe::PortFactory<ipc::Service, T, ()>,
     _node: Node<ipc::Service>,
 }
 
-impl Queue {
+impl<T: Debug + ZeroCopySend> Queue<T> {
     fn open(work: &Workload, purpose: &str) -> Self {
         set_log_level(LogLevel::Error);
         let node =
@@ -50,7 +60,7 @@ impl Queue {
         let name = format!("tenon-bench/{}/{purpose}", work.id);
         let service = node
             .service_builder(&name.as_str().try_into().unwrap())
-            .publish_subscribe::<u64>()
+            .publish_subscribe::<T>()
             .max_publishers(1)
             .max_subscribers(1)
             .history_size(0)
@@ -61,14 +71,14 @@ impl Queue {
         Self { service, _node: node }
     }
 
-    fn publisher(&self) -> Publisher {
+    fn publisher(&self) -> Publisher<T> {
         let builder = self.service.publisher_builder();
         builder.backpressure_strategy(BackpressureStrategy::RetryUntilDelivered).create().unwrap()
     }
 
     /// Waits for the publisher, so as to connect at once. Until a subscriber has connected, its
     /// publisher drops what does not fit.
-    fn subscriber(&self) -> Subscriber {
+    fn subscriber(&self) -> Subscriber<T> {
         while self.service.dynamic_config().number_of_publishers() == 0 {
             spin_loop();
         }
@@ -168,5 +178,32 @@ extern "C" fn iceoryx2_produce(work: &Workload) {
     let publisher = queue.publisher();
     queue.await_subscribers(1);
     (0..work.total()).for_each(|index| send(&publisher, index));
+    queue.await_subscribers(0);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn iceoryx2_consume_large(work: &Workload) -> f64 {
+    let queue = Queue::<Large>::open(work, "large");
+    let (subscriber, check) = (queue.subscriber(), work.check.unwrap());
+    work.time(|index| {
+        loop {
+            if let Some(sample) = subscriber.receive().unwrap() {
+                return check(&sample, index);
+            }
+        }
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn iceoryx2_produce_large(work: &Workload) {
+    let queue = Queue::<Large>::open(work, "large");
+    let (publisher, fill) = (queue.publisher(), work.fill.unwrap());
+    queue.await_subscribers(1);
+    for index in 0..work.total() {
+        let mut sample = publisher.loan_uninit().unwrap();
+        fill(sample.payload_mut(), index);
+        // SAFETY: `fill` writes every byte.
+        unsafe { sample.assume_init() }.send().unwrap();
+    }
     queue.await_subscribers(0);
 }
