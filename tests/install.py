@@ -21,11 +21,16 @@ from commands import (
     needs_beyond_the_c_runtime,
     run,
 )
+from manual.pages import snippets
 from skips import run_unittests
 
 VERSION = os.environ["TENON_VERSION"]
 CARGO = Path(os.environ["CARGO"])
 PROFILE = os.environ["TENON_CARGO_PROFILE"]
+
+
+def first_block(page, language):
+    return next(each.runnable for each in snippets(language) if each.page == SOURCE / page)
 
 
 class Consumer(unittest.TestCase):
@@ -57,6 +62,18 @@ class Consumer(unittest.TestCase):
         self.assert_runs(build / "static", shared=False)
         self.assert_runs(build / "cpp", shared=True)
 
+    def assert_readme_runs(self, prefix):
+        """Builds the README's program with the README's CMake lines, and runs it."""
+        project = self.scratch / "readme"
+        project.mkdir()
+        (project / "engine.c").write_text(first_block("README.md", "c"))
+        start = "cmake_minimum_required(VERSION 3.22)\nproject(engine C)\n"
+        (project / "CMakeLists.txt").write_text(start + first_block("README.md", "cmake"))
+        run(CMAKE, "-S", project, "-B", project / "out", f"-DCMAKE_PREFIX_PATH={prefix}")
+        run(CMAKE, "--build", project / "out")
+        self.assertIn(str(prefix), dynamic_section(project / "out/engine"))
+        run(project / "out/engine")
+
     def assert_self_contained(self, library):
         exported = {name.split("@")[0] for name in defined_symbols(library, "--dynamic")}
         self.assertEqual(exported, declared_functions())
@@ -84,6 +101,9 @@ class Consumer(unittest.TestCase):
         self.assertEqual(needs_beyond_the_c_runtime(module), [])
         output = run("env", "-u", "TENON_LIBRARY", python, "-I", self.consumer / "main.py")
         self.assertEqual(output.splitlines(), [VERSION, str(library.resolve())])
+        # The README sends a Python user to this program.
+        Path("first.py").write_text(first_block("docs/python.md", "python"))
+        run("env", "-u", "TENON_LIBRARY", python, "-I", "first.py")
 
 
 class MovedPrefix(Consumer):
@@ -97,6 +117,9 @@ class MovedPrefix(Consumer):
 
     def test_find_package(self):
         self.assert_cmake_builds(f"-DCMAKE_PREFIX_PATH={self.prefix}", "-DWANTED_VERSION=1.0")
+
+    def test_the_readmes_program(self):
+        self.assert_readme_runs(self.prefix)
 
     def test_find_package_refuses_another_major_version(self):
         with self.assertRaisesRegex(AssertionError, f"version: {VERSION}"):
@@ -162,7 +185,14 @@ class FromGit(Consumer):
         self.assertEqual(list(folder.rglob("libclap-*")), [])
 
     def test_fetch_content(self):
+        # The README's program joins this project, so that the library is compiled only once.
+        (self.consumer / "engine.c").write_text(first_block("README.md", "c"))
+        _find_package, *targets = first_block("README.md", "cmake").splitlines(keepends=True)
+        with open(self.consumer / "CMakeLists.txt", "a") as project:
+            project.write("set_source_files_properties(engine.c PROPERTIES LANGUAGE CXX)\n")
+            project.writelines(targets)
         self.assert_cmake_builds(f"-DREPOSITORY={self.url}", f"-DTENON_CARGO_PROFILE={PROFILE}")
+        run(self.scratch / "build/engine")
         self.assert_no_crate_of_the_tool(self.scratch / "build")
 
     def test_pip_install(self):
@@ -208,6 +238,7 @@ class Packages(Consumer):
         (library,) = prefix.rglob("libtenon.so")
         self.assert_self_contained(library)
         self.assert_cmake_builds(f"-DCMAKE_PREFIX_PATH={prefix}")
+        self.assert_readme_runs(prefix)
         self.assert_tool_plans(prefix / "bin/tenon")
 
     def test_tarball(self):
