@@ -1,4 +1,4 @@
-/* Channels, latest values and fabric blobs that earlier releases wrote can still be read. */
+/* The stored samples of channels, latest values, blobs and greetings mean what they did. */
 #include <stdio.h>
 
 #include "check.h"
@@ -183,6 +183,42 @@ static void blobs_and_announcements_are_still_read(void) {
     CHECK_OK(tenon_fabric_release(fabric));
 }
 
+#ifndef _WIN32
+#include <stddef.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+static void a_tables_holder_sends_the_stored_greeting(void) {
+    static unsigned char content[300000];
+    pattern_fill(content, sizeof content, 1);
+    tenon_table_desc desc = {.struct_size = sizeof desc,
+                             .flags = TENON_TABLE_ACROSS_PROCESSES | TENON_TABLE_BY_KEY,
+                             .key = (uint64_t)getpid()};
+    tenon_device *device;
+    tenon_table *table;
+    CHECK_OK(tenon_device_create_host(NULL, &device));
+    CHECK_OK(tenon_table_acquire(device, content, sizeof content, &desc, &table));
+
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    int length = snprintf(address.sun_path + 1, sizeof address.sun_path - 1,
+                          "tenon-table1-%u-host-key%x-493e0", geteuid(), (unsigned)desc.key);
+    length += (int)offsetof(struct sockaddr_un, sun_path) + 1;
+    int connection = socket(AF_UNIX, SOCK_SEQPACKET, 0);
+    CHECK(connect(connection, (struct sockaddr *)&address, (socklen_t)length) == 0);
+    unsigned char stored[24], received[sizeof stored + 1];
+    read_sample(TENON_DATA_DIR "/formats/table/v1.greeting", stored, sizeof stored);
+    for (int packet = 0; packet < 2; packet++) {
+        CHECK_EQ(recv(connection, received, sizeof received, 0), sizeof stored);
+        CHECK(memcmp(received, stored, sizeof stored) == 0);
+    }
+    CHECK(close(connection) == 0);
+    CHECK_OK(tenon_table_release(table));
+    CHECK_OK(tenon_device_release(device));
+}
+#endif
+
 int main(void) {
     shm_isolate("");
     RUN(the_first_channel_format_still_opens);
@@ -190,5 +226,6 @@ int main(void) {
     RUN(the_first_latest_format_still_opens);
     RUN(the_first_labels_are_still_read);
     RUN_UNLESS(ON_WINDOWS, "Windows has no fabric", blobs_and_announcements_are_still_read);
+    RUN_ON_LINUX("processes share no tables", a_tables_holder_sends_the_stored_greeting);
     return check_finish();
 }

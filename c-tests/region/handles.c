@@ -527,6 +527,9 @@ static void a_forked_child_does_not_keep_its_parents_seat(void) {
 
 #ifndef _WIN32
 #include <fcntl.h>
+#include <stddef.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 static void descriptors_of_no_memory_are_refused(void) {
@@ -536,6 +539,32 @@ static void descriptors_of_no_memory_are_refused(void) {
         CHECK_STATUS(region_try_open(DESC(FROM_HANDLE(handles[i], READ_ONLY))), TENON_ERR_MISMATCH);
         os_handle_close(handles[i]);
     }
+}
+
+static void read_sample(const char *path, void *bytes, size_t size) {
+    FILE *file = fopen(path, "rb");
+    CHECK(file && fread(bytes, size, 1, file) == 1 && fclose(file) == 0);
+}
+
+static void the_first_table_of_locks_still_names_the_seats(void) {
+    static unsigned char bytes[2][4096];
+    read_sample(TENON_DATA_DIR "/formats/region/v1.region", bytes[0], sizeof bytes[0]);
+    read_sample(TENON_DATA_DIR "/formats/region/android-v1.locks", bytes[1], 32);
+    tenon_region *region = open_and_close(os_handle_of_memory(bytes, sizeof bytes), 0);
+    tenon_region_info info = region_info(region);
+    CHECK(!info.is_foreign && info.size == 420 && pattern_holds(info.data, 420, 1));
+
+    static const char NAME[] = "\0tenon.0123456789abcdeffedcba9876543210.seat.3";
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    memcpy(address.sun_path, NAME, sizeof NAME);
+    socklen_t length = offsetof(struct sockaddr_un, sun_path) + sizeof NAME - 1;
+    int lock = socket(AF_UNIX, SOCK_DGRAM, 0);
+    CHECK(bind(lock, (struct sockaddr *)&address, length) == 0);
+    tenon_seat *seat;
+    CHECK_STATUS(tenon_region_take_seat(region, 3, 0, &seat), TENON_ERR_BUSY);
+    CHECK(close(lock) == 0);
+    CHECK_OK(tenon_seat_release(take_seat(region, 3)));
+    CHECK_OK(tenon_region_release(region));
 }
 
 enum { ANOTHER_USER = 12345 };
@@ -601,6 +630,8 @@ int main(void) {
         RUN(a_handle_holds_its_name_until_the_last_release);
     else
         RUN(without_names_every_region_is_nameless);
+    if (!has_names())
+        RUN_ON_LINUX("a lock is no socket", the_first_table_of_locks_still_names_the_seats);
     RUN_WITH_FORK(a_forked_child_does_not_keep_its_parents_seat);
     RUN_ON_LINUX("a handle is no descriptor", descriptors_of_no_memory_are_refused);
     RUN_ON_LINUX("no section can shrink", another_users_memory_must_be_unable_to_shrink);

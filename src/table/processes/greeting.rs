@@ -1,14 +1,4 @@
-//! What a holder tells a newcomer about a table. A new layout needs a new prefix of socket names.
-//!
-//! A table that processes share has an abstract socket, `tenon-table1-USER-PLACE-NAME-SIZE`. `USER`
-//! is the decimal user id, and the other numbers are in lower-case hexadecimal. `PLACE` is `host`
-//! or the GPU's UUID. `NAME` is the digest's 32 digits, high half first, or `key` and the key.
-//! Whoever binds the name uploads the table, and then listens.
-//!
-//! A holder answers a connection of the same user with two equal packets of three 8-byte fields,
-//! which are little-endian: the size, and the digest's low and high halves. The first carries the
-//! memory's handle. The second carries the listening socket itself, so every holder can answer, and
-//! the name ends with the last.
+//! What a holder tells a newcomer about a table. data/formats/table/README.md has the layout.
 
 use crate::codec::{Reader, Writer};
 use crate::error::Result;
