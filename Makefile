@@ -22,7 +22,8 @@ DEMOS = $(filter-out examples/mpi_% examples/bindings examples/cartpole examples
     examples/onnxruntime examples/pytorch examples/migrate examples/mnn examples/vulkan, \
     $(call programs_in,examples))
 CHECKS := $(addprefix check-,parts cuda loom sanitizers threads valgrind fuzz process install pocl mpi \
-    bindings namespaces gvisor vulkan onnxruntime mnn glibc musl arm verbs types targets windows)
+    bindings promises namespaces gvisor vulkan onnxruntime mnn glibc musl arm verbs types targets \
+    windows)
 C_FILES = $(shell find c-tests examples benches tests python -name '*.[ch]' -o -name '*.[ch]pp') \
     $(shell find include -name '*.hpp')
 # Leaks are the sanitizers' job: valgrind would scan every mapping as each forked child exits.
@@ -209,6 +210,13 @@ coverage:
 
 check-install: all package
 	@$(CTEST) --test-dir $(BUILD) --build-config Slow --label-regex install
+
+# Release 1.0 is taken from git, and built once in build/release-1.0.
+check-promises: configure
+	@tools/run fetch-onnxruntime
+	@$(call compile,$(BUILD)) tenon tenon_static tenon_tool tenon_stand_in
+	@MPIRUN="$(MPIRUN)" TENON_TEST_NO_SKIPS=1 $(CTEST) --test-dir $(BUILD) --build-config Slow \
+	    --label-regex promises
 
 # Configures $(BUILD)/$(1), for glibc 2.28 or for musl. Cargo's folder is apart too, because Cargo
 # builds everything again when its linker changes.

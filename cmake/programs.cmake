@@ -443,4 +443,9 @@ if(TENON_BUILD_TOOL AND TENON_INSTALL)
   set_property(TEST manual.pages PROPERTY ENVIRONMENT_MODIFICATION
     "TENON_LIBRARY=set:$<TARGET_FILE:tenon>"
     "LD_LIBRARY_PATH=path_list_prepend:${PROJECT_BINARY_DIR}/stand-in")
+
+  tenon_script_test(promises.first_release promises/main CONFIGURATIONS Slow
+    LAUNCHER "${PROJECT_SOURCE_DIR}/tools/run" python)
+  set_tests_properties(promises.first_release PROPERTIES
+    ENVIRONMENT_MODIFICATION "TENON_LIBRARY=set:$<TARGET_FILE:tenon>")
 endif()
