@@ -79,8 +79,9 @@ fn header(name: &str, modules: &Modules) -> String {
         .filter(|import| !import.starts_with("support"))
         .flat_map(words)
         .collect();
+    // Every header needs export.h, which most get through base.h.
     let mut includes =
-        String::from(if name == "base" { "#include <tenon/export.h>\n" } else { "" });
+        String::from(if imports.contains(&"base") { "" } else { "#include <tenon/export.h>\n" });
     for other in modules.keys().filter(|other| imports.contains(&other.as_str())) {
         includes += &format!("#include <tenon/{other}.h>\n");
     }

@@ -15,6 +15,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include <tenon/export.h>
 #include <tenon/dtype.h>
 
 #ifdef __cplusplus

@@ -10,6 +10,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include <tenon/export.h>
+
 #ifdef __cplusplus
 extern "C" {
 #endif
