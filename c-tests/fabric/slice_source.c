@@ -94,6 +94,26 @@ static void no_byte_is_handed_out_twice(void) {
     CHECK_OK(tenon_fabric_release(fabric));
 }
 
+/* The second arena lies after the first, which must therefore move to grow. */
+static void move_an_arena(tenon_fabric *fabric, tenon_source *source) {
+    tenon_arena *arenas[2];
+    tenon_chunk before, after;
+    uint8_t byte = 42;
+    for (int i = 0; i < 2; i++) {
+        CHECK_OK(tenon_arena_create(source, NULL, &arenas[i]));
+        CHECK_OK(tenon_arena_reserve(arenas[i], 256, 0));
+    }
+    CHECK_OK(tenon_arena_get_chunk(arenas[0], &before));
+    CHECK_OK(
+        tenon_fabric_copy(fabric, (void *)(before.base + before.offset), &byte, 1, NULL, NULL));
+    CHECK_OK(tenon_arena_reserve(arenas[0], 512, 0));
+    CHECK_OK(tenon_arena_get_chunk(arenas[0], &after));
+    CHECK(after.offset != before.offset);
+    CHECK_EQ(byte_at(fabric, (void *)(after.base + after.offset)), byte);
+    for (int i = 0; i < 2; i++)
+        CHECK_OK(tenon_arena_release(arenas[i]));
+}
+
 static void a_device_slice_serves_a_pool_in_stream_order(void) {
     require_driver();
     tenon_device *device;
@@ -115,6 +135,7 @@ static void a_device_slice_serves_a_pool_in_stream_order(void) {
     CHECK_OK(tenon_pool_alloc_on_stream(pool, 0, 1000, 0, 0, &address));
     CHECK_EQ(locate(fabric, (void *)address).slice_address, rank_slice_address(slice));
     CHECK_OK(tenon_pool_free_on_stream(pool, 0, address));
+    move_an_arena(fabric, source);
     CHECK_OK(tenon_pool_release(pool));
     CHECK_OK(tenon_source_release(source));
     CHECK_OK(tenon_slice_release(slice));

@@ -101,7 +101,7 @@ tenon_status tenon_arena_release(tenon_arena *arena);
  * where the source allows. Otherwise it moves, and each planner on it must be applied again.
  *
  * Any move copies the bytes that have been reserved, if they are host memory or come from a device
- * source, and the arena lacks TENON_ARENA_FREE_FIRST. Tenon cannot reach other memory.
+ * source or a slice, and the arena lacks TENON_ARENA_FREE_FIRST. Tenon cannot reach others.
  *
  * On a growable source the buffer reserves 1 GiB of addresses, or twice its size if that is more,
  * and moves only when it outgrows them. Blocks are requested with TENON_ALLOC_SEPARATE.

@@ -7,7 +7,7 @@ use super::slice::Slice;
 use crate::alloc::source::{BaseKind, RangeSource, Source, SourceInfo};
 use crate::alloc::{Chunk, Request, Timeline};
 use crate::device::Device;
-use crate::device::source::StreamTimeline;
+use crate::device::source::{StreamTimeline, copy_on};
 use crate::error::Result;
 use crate::sys::fork::OwningProcess;
 
@@ -63,6 +63,13 @@ impl Source for SliceSource {
 
     fn extend(&self, block: Chunk, extra: u64) -> bool {
         self.range.extend(block, extra)
+    }
+
+    fn copy(&self, to: Chunk, from: Chunk) -> Result<()> {
+        match &self.device {
+            Some(device) => copy_on(device, self.info(), to, from),
+            None => self.range.copy(to, from),
+        }
     }
 
     fn timeline(&self, stream: u64) -> Result<Arc<dyn Timeline>> {

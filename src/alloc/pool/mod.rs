@@ -2,8 +2,8 @@
 //!
 //! The files, from the bottom up:
 //! - `heap` places ranges, and knows only offsets.
-//! - `blocks` (with `commits`, `fit`, `trim` and `steps`), `barriers` and `stream_order` (with
-//!   `stream_record`) each add one concern.
+//! - `blocks` (with `commits`, `fit`, `trim` and `steps`), `barriers` and `stream_order` each add
+//!   one concern.
 //! - `front_end` serves the commonest calls without the heap.
 //! - `state` joins those, and `lock` guards it.
 //! - `supplier` calls the source, and `timelines` calls the streams. Both do so with the pool
@@ -40,7 +40,6 @@ mod state;
 mod steps;
 mod stream_allocs;
 mod stream_order;
-mod stream_record;
 mod supplier;
 #[cfg(test)]
 mod tests;
@@ -62,9 +61,8 @@ pub use self::pool_source::PoolSource;
 use self::state::PoolState;
 pub use self::state::PoolStats;
 use self::steps::Purpose;
-pub use self::stream_order::StreamStats;
-use self::stream_record::StreamKey;
-pub use self::stream_record::StreamName;
+use self::stream_order::StreamKey;
+pub use self::stream_order::{StreamName, StreamStats};
 use self::supplier::{Supplier, release_blocks};
 use self::timelines::Timelines;
 use self::unchecked::address_of;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Pool;
 use super::heap::{ChunkKind, Locator};
 use super::steps::Purpose;
-use super::stream_record::StreamKey;
+use super::stream_order::StreamKey;
 use crate::alloc::chunk::{Chunk, Request};
 use crate::alloc::timeline::Timeline;
 use crate::error::{ErrorKind, Result};

@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use super::lock::PoolLock;
 use super::state::PoolState;
-use super::stream_order::StreamOrder;
-use super::stream_record::{StreamKey, StreamRecord, StreamStamp};
+use super::stream_order::{StreamKey, StreamOrder, StreamRecord, StreamStamp};
 use crate::alloc::barrier::Phase;
 use crate::alloc::timeline::Timeline;
 use crate::error::Result;

@@ -12,15 +12,15 @@ mod timeline;
 
 use std::sync::Arc;
 
-use access::check_same_kind;
+use access::{AccessingDevices, check_same_kind};
 use blocks::BlockSource;
 use host::HostDeviceSource;
 use mapped::MappedSource;
 pub use timeline::{StreamTimeline, queue_timeline};
 
 use super::backend::Device;
-use crate::alloc::MAX_ALIGNMENT;
-use crate::alloc::source::{CheckedSource, Source};
+use crate::alloc::source::{CheckedSource, Source, SourceInfo};
+use crate::alloc::{Chunk, MAX_ALIGNMENT};
 use crate::error::Result;
 
 /// The source is growable where the device allows it. A `granule` of 0 means the device's smallest,
@@ -45,6 +45,11 @@ pub fn device_source(device: Device, plain_blocks: bool, granule: u64) -> Result
 pub fn pinned_source(device: Device) -> Result<Arc<dyn Source>> {
     device.check()?;
     Ok(Arc::new(BlockSource::new(device, true)))
+}
+
+/// Does `Source::copy` for another source of `device`'s memory.
+pub fn copy_on(device: &Device, info: SourceInfo, to: Chunk, from: Chunk) -> Result<()> {
+    AccessingDevices(vec![Arc::clone(device)]).copy(info, to, from)
 }
 
 /// Lets work on `peer` use all that the source has given, or will give.

@@ -1,12 +1,12 @@
 //! Searches all streams' frees as if they had merged, and makes chunks that span several of them.
 
+use super::record::{StreamKey, StreamStamp};
 use super::runs::{self, RunPart};
 use super::sets::Streams;
 use super::stamps::NodeStamps;
 use super::waiting::WaitingChunks;
 use crate::alloc::chunk::Chunk;
 use crate::alloc::pool::heap::{Heap, NodeId, SetId};
-use crate::alloc::pool::stream_record::{StreamKey, StreamStamp};
 use crate::alloc::tag::Tag;
 use crate::error::Result;
 use crate::fallible;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::alloc::pool::stream_record::StreamName;
+use super::record::StreamName;
 use crate::alloc::timeline::Timeline;
 use crate::error::Result;
 

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use super::record::{StreamKey, StreamRecord};
 use super::stamps::NodeStamps;
 use crate::alloc::pool::heap::{Heap, NodeId, SetId};
-use crate::alloc::pool::stream_record::{StreamKey, StreamRecord};
 use crate::alloc::timeline::Timeline;
 use crate::error::Result;
 use crate::fallible;

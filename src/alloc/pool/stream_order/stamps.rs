@@ -3,9 +3,9 @@
 
 use std::ops::{Index, IndexMut};
 
+use super::record::{StreamKey, StreamStamp};
 use crate::alloc::chunk::Chunk;
 use crate::alloc::pool::heap::{ChunkKind, Heap, NodeId};
-use crate::alloc::pool::stream_record::{StreamKey, StreamStamp};
 use crate::alloc::tag::Tag;
 use crate::error::Result;
 use crate::fallible;

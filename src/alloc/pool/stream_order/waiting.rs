@@ -1,8 +1,8 @@
 //! The freed chunks that wait for several streams, and so belong in no stream's set.
 
+use super::record::StreamStamp;
 use super::sets::Streams;
 use crate::alloc::pool::heap::{Heap, NodeId, SetId};
-use crate::alloc::pool::stream_record::StreamStamp;
 use crate::error::Result;
 
 /// Each chunk, which the heap holds, with the work that may still be using it.
