@@ -138,8 +138,9 @@ check-by-handle: export TENON_SHARED_MEMORY = by_handle
 check-by-handle:
 	@$(CONFIGURE) -B build/by-handle -DTENON_PARTS="alloc;region" -DTENON_CARGO_PROFILE=dev \
 	    -DTENON_CARGO_TARGET_DIR="$(CURDIR)/build/by-handle/cargo" -DTENON_BUILD_TOOL=OFF
-	@$(call compile,build/by-handle) c-tests_region_handles c-tests_cpp_handles
-	@TENON_TEST_NO_NAMES=1 $(CTEST) --test-dir build/by-handle --tests-regex '^(region|cpp).handles$$'
+	@$(call compile,build/by-handle) c-tests_region_handles c-tests_region_handles_limits \
+	    c-tests_cpp_handles
+	@TENON_TEST_NO_NAMES=1 $(CTEST) --test-dir build/by-handle --tests-regex '^(region|cpp).handles'
 
 # Runs macOS's regions on Linux, whose shm_open applies the umask.
 check-shm-open: export TENON_SHARED_MEMORY = shm_open

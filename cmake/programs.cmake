@@ -219,7 +219,9 @@ if(files)
 endif()
 
 target_include_directories(c-tests_cpp_onnxruntime PRIVATE c-tests/cpp/onnxruntime-mock)
-target_compile_options(c-tests_cpp_parts PRIVATE -Wconversion)
+foreach(name allocators devices fabric regions)
+  target_compile_options(c-tests_cpp_${name} PRIVATE -Wconversion)
+endforeach()
 target_sources(c-tests_cpp_no_exceptions PRIVATE c-tests/cpp/mixed/throwing.cpp)
 set_source_files_properties(c-tests/cpp/no_exceptions.cpp PROPERTIES
   COMPILE_OPTIONS "-fno-exceptions;-fno-rtti;-Wconversion")
