@@ -282,11 +282,11 @@ check-types:
 	    aarch64-linux-android aarch64-apple-ios" --locked --no-default-features $(CLIPPY_ELSEWHERE)
 
 check-targets: $(if $(ONLY),,check-by-handle check-shm-open)
-	@tools/run packages clang llvm pkg-config $(MINGW)
+	@tools/run packages clang iproute2 llvm pkg-config $(MINGW)
 	@$(stop_wine_at_exit); $(check_targets) $(or $(ONLY),Headers MissingTarget Android MacOS IOS MSVC)
 
 check-windows:
-	@tools/run packages llvm pkg-config $(MINGW)
+	@tools/run packages iproute2 llvm pkg-config $(MINGW)
 	@tools/run rust-std $(WINDOWS)
 	@$(CONFIGURE) -B build/windows --toolchain cmake/toolchains/mingw.cmake \
 	    -DTENON_CARGO_PROFILE=$(PROFILE)
