@@ -246,10 +246,14 @@ check-musl:
 	@echo "left out: device.pytorch_errors: with Zig, a C++ exception cannot leave a shared library"
 	$(call check_libc,musl,musl-libfabric,--exclude-regex device.pytorch_errors)
 
+# Cargo locks its folder, so cross builds have their own and can run beside a native one.
+CROSS_DIR := $(CURDIR)/target/cross
+
 check-arm:
 	@tools/run packages g++-aarch64-linux-gnu
 	@tools/run rust-std aarch64-unknown-linux-gnu
 	@$(CONFIGURE) -B $(BUILD)/arm --toolchain cmake/toolchains/aarch64.cmake \
+	    -DTENON_CARGO_TARGET_DIR="$(CROSS_DIR)" \
 	    -DTENON_CARGO_PROFILE=$(PROFILE) -DTENON_BUILD_TOOL=OFF -DCMAKE_BUILD_TYPE=None \
 	    $(foreach language,C CXX,-DCMAKE_$(language)_FLAGS="-O1 -DTENON_TEST_SLOWDOWN=10")
 	@$(call compile,$(BUILD)/arm) tenon_tests
@@ -264,7 +268,7 @@ check-verbs:
 
 WINDOWS := x86_64-pc-windows-gnu
 MINGW := g++-mingw-w64-x86-64-posix
-check_targets = TENON_CARGO_PROFILE=$(PROFILE) TENON_CARGO_TARGET_DIR="$(CURDIR)/target" \
+check_targets = TENON_CARGO_PROFILE=$(PROFILE) TENON_CARGO_TARGET_DIR="$(CROSS_DIR)" \
     TENON_BUILD_DIR="$(CURDIR)/build/targets" TENON_LIBRARY_DIR= \
     CC=$(CC) CXX=$(CXX) CMAKE= python3 -B tests/targets.py
 stop_wine_at_exit := trap 'tools/wine --stop' EXIT; trap 'exit 1' INT TERM
@@ -289,12 +293,12 @@ check-windows:
 	@tools/run packages iproute2 llvm pkg-config $(MINGW)
 	@tools/run rust-std $(WINDOWS)
 	@$(CONFIGURE) -B build/windows --toolchain cmake/toolchains/mingw.cmake \
-	    -DTENON_CARGO_PROFILE=$(PROFILE)
+	    -DTENON_CARGO_PROFILE=$(PROFILE) -DTENON_CARGO_TARGET_DIR="$(CROSS_DIR)"
 	@$(call compile,build/windows) all tenon_tests
 	@$(stop_wine_at_exit); tools/run windows-python --version && \
 	    TENON_TEST_NO_SKIPS=1 $(CTEST) --test-dir build/windows
 	@$(if $(ONLY),,$(stop_wine_at_exit); \
-	    tools/run cargo test --locked --target $(WINDOWS) \
+	    tools/run cargo test --locked --target $(WINDOWS) --target-dir "$(CROSS_DIR)" \
 	    $(addprefix --test ,help plan regions replay doctor) && $(check_targets) MinGW)
 
 with_library = @CARGO_TARGET_DIR="$(CURDIR)/target/bindings" \
