@@ -446,6 +446,23 @@ static void an_acquisition_can_finish_after_its_queue(rig *r) {
     CHECK_OK(tenon_buffer_release(buffer));
 }
 
+static void finishing_an_empty_acquisition_still_waits_for_its_queue(rig *r) {
+    CUstream stream = stream_of(r->queues[0]);
+    if (!stream) {
+        return;
+    }
+    enum { LARGE = 16 << 20 };
+    tenon_buffer *buffer = make(r->context, LARGE, 0, NULL);
+    tenon_acquisition *held;
+    uint64_t address;
+    CHECK_OK(tenon_buffer_export(buffer, r->devices[0], &address));
+    CHECK_OK(tenon_queue_acquire(r->queues[0], NULL, 0, NULL, NULL, &held, NULL));
+    kernel(r->queues[0], address, 1, LARGE);
+    CHECK_OK(tenon_acquisition_finish(held));
+    CHECK_CU(cu.StreamQuery(stream));
+    CHECK_OK(tenon_buffer_release(buffer));
+}
+
 int main(void) {
     cuda_load();
     RUN_ON_BACKENDS(only_stale_bytes_move);
@@ -456,6 +473,7 @@ int main(void) {
     RUN_ON_BACKENDS(bare_pointers_stay_coherent);
     RUN_ON_BACKENDS(images_and_buffers_go_together);
     RUN_ON_BACKENDS(an_acquisition_can_finish_after_its_queue);
+    RUN_ON_BACKENDS(finishing_an_empty_acquisition_still_waits_for_its_queue);
     RUN_ON_BACKENDS(bad_uses_are_refused);
     RUN_ON_BACKENDS(wait_lists_alone_make_no_driver_call);
     RUN_ON_BACKENDS(wait_lists_alone_still_wait_for_moves);

@@ -11,6 +11,7 @@ use super::room::Room;
 use super::state::CoherenceState;
 use super::storage::DeviceStorage;
 use super::stream_waiter::{StreamWaiter, finish_after_failure};
+use crate::deadline::Deadline;
 use crate::device::backend::{Device, Fence, Stream};
 use crate::device::progress::QueueProgress;
 use crate::device::queue::{CommandArgs, Queue, run_on_own_queue};
@@ -385,8 +386,9 @@ impl Acquisition {
 
     /// As [`Self::finish`], after the work of the acquiring queue, which may have been released.
     pub fn finish_and_wait(&mut self) -> Result<()> {
-        let (Some(queue), Some(usage)) = (self.queue.clone(), self.uses.first()) else {
-            return Ok(());
+        let Some(queue) = self.queue.clone() else { return Ok(()) };
+        let Some(usage) = self.uses.first() else {
+            return queue.fence()?.map_or(Ok(()), |fence| fence.wait(Deadline::NEVER));
         };
         let context = Arc::clone(&usage.object.context);
         run_on_own_queue(&context, self.device, &queue, |command| self.finish(command))
