@@ -216,10 +216,40 @@ static void bad_arguments_are_refused(void) {
     CHECK_OK(tenon_source_release(host));
 }
 
+/* An engine that wants no copy must not pay for one, in time or in resident pages. */
+static void a_move_copies_only_reserved_bytes_and_none_if_it_frees_first(void) {
+    for (uint32_t flags = 0; flags <= TENON_ARENA_FREE_FIRST; flags++) {
+        static uint8_t memory[16384];
+        memset(memory, 0, sizeof memory);
+        tenon_range_source_desc range = {
+            .struct_size = sizeof range, .base = (uintptr_t)memory, .size = sizeof memory};
+        tenon_arena_desc desc = {.struct_size = sizeof desc, .flags = flags};
+        tenon_source *source;
+        tenon_arena *arena;
+        tenon_chunk obstacle;
+        CHECK_OK(tenon_source_create_range(&range, &source));
+        CHECK_OK(tenon_arena_create(source, &desc, &arena));
+        CHECK_OK(tenon_arena_reserve(arena, 1024, 0));
+        CHECK_OK(tenon_source_alloc(source, 1024, 0, 0, &obstacle));
+        uint8_t *old = bytes_of(buffer_of(arena));
+        memset(old, 1, 1024);
+        CHECK_OK(tenon_arena_trim(arena, 256));
+        CHECK_OK(tenon_arena_reserve(arena, 4096, 0));
+        uint8_t *moved = bytes_of(buffer_of(arena));
+        CHECK(moved != old);
+        for (size_t i = 0; i < 4096; i++)
+            CHECK_EQ(moved[i], flags == 0 && i < 256);
+        CHECK_OK(tenon_source_free(source, obstacle.base, obstacle.offset));
+        CHECK_OK(tenon_arena_release(arena));
+        CHECK_OK(tenon_source_release(source));
+    }
+}
+
 int main(void) {
     RUN(never_shrinks_by_default_on_any_source);
     RUN(grows_in_place_on_host_memory);
     RUN(moves_when_it_outgrows_its_reservation);
+    RUN(a_move_copies_only_reserved_bytes_and_none_if_it_frees_first);
     RUN(can_grow_to_fill_a_range);
     RUN(stricter_alignment_never_shrinks_the_buffer);
     RUN(failed_growth_keeps_the_old_buffer);

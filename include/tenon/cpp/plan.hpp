@@ -33,7 +33,8 @@ struct problem {
     std::uint64_t capacity = 0;
     std::optional<timeout> time_limit{};
 
-    /// Returns true to stop the search. It must not throw.
+    /// Returns true to stop the search. It must not throw. `size` is UINT64_MAX until there is a
+    /// plan.
     std::function<bool(std::uint64_t size, std::uint64_t lower_bound)> progress{};
 
     std::uint64_t max_block = 0;

@@ -192,9 +192,9 @@ pub struct tenon_range_source_desc {
 // SAFETY: it starts with its size, has no padding, and holds only integers and pointers.
 unsafe impl Extensible for tenon_range_source_desc {}
 
-/// Creates a source that divides memory which the caller already has. Tenon never reads, writes or
-/// decommits it, except that memory checks fill its unused bytes (see docs/debugging.md). Several
-/// pools and arenas may share it.
+/// Creates a source that divides memory which the caller already has. Tenon never decommits it.
+/// Tenon touches it only to move a chunk or an arena's reserved bytes, and for memory checks (see
+/// docs/debugging.md). Several pools and arenas may share it.
 ///
 /// Ownership: release `*out_source` with tenon_source_release(). The range is borrowed until
 /// `destroy` runs.

@@ -336,8 +336,9 @@ pub unsafe extern "C" fn tenon_buffer_retain(
     })
 }
 
-/// Releases the handle. The last one unmaps the buffer's live maps, which keeps their writes. Once no
-/// view or acquisition is left either, it waits for the buffer's commands and frees the storage.
+/// Releases the handle. The last one ends the buffer's live maps as tenon_buffer_unmap() does, and
+/// keeps their writes. Once no view or acquisition is left either, it waits for the buffer's
+/// commands and frees the storage.
 ///
 /// Ownership: the handle ends here.
 /// Threads: any, even while other calls use the handle.
