@@ -275,7 +275,7 @@ typedef struct tenon_error_info {
  *
  * Ownership: as for `function`.
  * Threads: as for `function`.
- * Errors: those of `function`.
+ * Errors: those of `function`, and TENON_ERR_UNSUPPORTED except on x86-64 and arm64.
  */
 TENON_API
 tenon_status tenon_call(const void *function,

@@ -267,7 +267,7 @@ pub struct tenon_error_info {
 ///
 /// Ownership: as for `function`.
 /// Threads: as for `function`.
-/// Errors: those of `function`.
+/// Errors: those of `function`, and TENON_ERR_UNSUPPORTED except on x86-64 and arm64.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tenon_call(
     function: *const c_void,
@@ -278,6 +278,9 @@ pub unsafe extern "C" fn tenon_call(
     type Function = unsafe extern "C" fn(u64, u64, u64, u64, u64, u64, u64, u64) -> tenon_status;
     let mut words = [0; 8];
     let mut status = boundary(|| {
+        // RISC-V, for one, has the caller extend an unsigned 32-bit argument by its top bit.
+        let is_known = cfg!(any(target_arch = "x86_64", target_arch = "aarch64"));
+        ensure!(is_known, Unsupported, "tenon_call needs x86-64 or arm64");
         ensure!(!function.is_null(), InvalidArgument, "function is NULL");
         ensure!(!out_error.is_null(), InvalidArgument, "out_error is NULL");
         let most = words.len();
@@ -288,8 +291,8 @@ pub unsafe extern "C" fn tenon_call(
     });
     if status == TENON_OK {
         let [a, b, c, d, e, f, g, h] = words;
-        // SAFETY: every function takes only integers and pointers, as tests/abi.py checks. Each
-        // 64-bit target passes the first eight in a register or a word of their own, and the caller
+        // SAFETY: every function takes only integers and pointers, as tests/abi.py checks. Both
+        // processors pass the first eight in a register or a word of their own, and the caller
         // removes them, so a function ignores the bits and the arguments that it does not have.
         status =
             unsafe { mem::transmute::<*const c_void, Function>(function)(a, b, c, d, e, f, g, h) };
