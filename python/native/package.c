@@ -35,7 +35,7 @@ bool check_with_prefix(tenon_status status, const char *prefix) {
     }
     int native = library.last_error_native();
     PyObject *message = PyUnicode_FromFormat("%s%s", prefix, library.last_error_message());
-    PyObject *error = PyObject_CallFunction(package.exception_for, "sNi",
+    PyObject *error = status == TENON_ERR_PEER_LOST ? PyObject_CallFunction(package.peer_lost, "N", message) : PyObject_CallFunction(package.exception_for, "sNi",
                                             library.status_name(status), message, native);
     if (error) {
         PyErr_SetObject((PyObject *)Py_TYPE(error), error);

@@ -129,11 +129,25 @@ static PyObject *read_into(Reader *self, PyObject *const *arguments, Py_ssize_t 
                                               : NULL;
 }
 
+static tenon_status attempt_wait(void *latest, uint64_t timeout_ns, void *context) {
+    Read *it = context;
+    return library.latest_wait(latest, it->newer_than, timeout_ns, &it->found.version);
+}
+
+static PyObject *wait_for_version(Reader *self, PyObject *const *arguments, Py_ssize_t count) {
+    Read read = {0};
+    bool is_found = require_argument_count(count, 2) &&
+                    read_unsigned(arguments[0], "newer_than", &read.newer_than) &&
+                    wait_for(&self->endpoint, arguments[1], false, attempt_wait, &read);
+    return is_found ? PyLong_FromUnsignedLongLong(read.found.version) : NULL;
+}
+
 bool add_reader_type(PyObject *module) {
     static PyMethodDef methods[] = {
         {"read", METHOD(read_array), METH_FASTCALL, NULL},
         {"read_bundle", METHOD(read_bundle), METH_FASTCALL, NULL},
         {"read_into", METHOD(read_into), METH_FASTCALL, NULL},
+        {"wait", METHOD(wait_for_version), METH_FASTCALL, NULL},
         {0},
     };
     PyType_Slot slots[] = {{Py_tp_dealloc, endpoint_dealloc}, {Py_tp_methods, methods}, {0}};

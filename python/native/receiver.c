@@ -67,6 +67,7 @@ static PyObject *take_bundle(Receiver *self, PyObject *const *arguments, Py_ssiz
 /* A close also drops the returned slots, which would otherwise keep the consumer. */
 static int set_consumer(Receiver *self, PyObject *owned, void *unused) {
     Py_CLEAR(self->returned);
+    Py_CLEAR(self->notice);
     if (owned && owned != Py_None) {
         self->made_in = process_number;
         self->returned = PyList_New(0);
@@ -79,6 +80,7 @@ static int set_consumer(Receiver *self, PyObject *owned, void *unused) {
 
 static void receiver_dealloc(Receiver *self) {
     Py_CLEAR(self->returned);
+    Py_CLEAR(self->notice);
     endpoint_dealloc(&self->endpoint);
 }
 

@@ -59,24 +59,42 @@ static Slot *hold(Receiver *receiver, const tenon_message *message) {
     return slot;
 }
 
-/* Sets `lane` on the exception that is being raised. */
-static void set_lane(uint32_t lane) {
+/* Takes the exception that is being raised. */
+static PyObject *take_error(void) {
     PyObject *type, *error, *traceback;
     PyErr_Fetch(&type, &error, &traceback);
     PyErr_NormalizeException(&type, &error, &traceback);
-    PyObject *number = PyLong_FromUnsignedLong(lane);
-    if (number) {
-        PyObject_SetAttrString(error, "lane", number);
-        Py_DECREF(number);
-    }
-    PyErr_Restore(type, error, traceback);
+    Py_XDECREF(type);
+    Py_XDECREF(traceback);
+    return error;
 }
 
-static void raise_closed(uint32_t lane) {
-    PyObject *error = PyObject_CallFunction(package.ProducerClosedError, "I", (unsigned)lane);
-    if (error) {
-        PyErr_SetObject(package.ProducerClosedError, error);
-        Py_DECREF(error);
+/* Its `__init__` is Python code, in which Ctrl-C would drop the notice. */
+static PyObject *new_closed_error(uint32_t lane) {
+    PyObject *type = package.ProducerClosedError;
+    return PyObject_CallMethod(type, "__new__", "OI", type, (unsigned)lane);
+}
+
+/* Consumes the reference to `notice`. */
+static void raise_notice(PyObject *notice) {
+    PyErr_SetObject((PyObject *)Py_TYPE(notice), notice);
+    Py_DECREF(notice);
+}
+
+/* Raises `notice`, which it consumes. A Ctrl-C from during the wait would cut its handler short, so
+   that goes first. A poll puts nothing off, because the descriptor would not show it. */
+static void report_end(Receiver *receiver, PyObject *notice, uint32_t lane, PyObject *timeout) {
+    PyObject *number = notice ? PyLong_FromUnsignedLong(lane) : NULL;
+    bool has_lane = number && PyObject_SetAttrString(notice, "lane", number) == 0;
+    Py_XDECREF(number);
+    int may_wait = !has_lane ? -1 : timeout == Py_None ? 1 : PyObject_IsTrue(timeout);
+    if (may_wait < 0) {
+        Py_XDECREF(notice);
+    } else if (may_wait && PyErr_CheckSignals() < 0) {
+        Py_XDECREF(receiver->notice);
+        receiver->notice = notice;
+    } else {
+        raise_notice(notice);
     }
 }
 
@@ -85,16 +103,23 @@ Slot *take_slot(Receiver *receiver, PyObject *timeout) {
         !require_same_process(receiver->made_in, "Consumer")) {
         return NULL;
     }
+    PyObject *notice = receiver->notice;
+    if (notice) {
+        receiver->notice = NULL;
+        raise_notice(notice);
+        return NULL;
+    }
     for (;;) {
         Receipt receipt = {.status = TENON_OK};
         if (!wait_for(&receiver->endpoint, timeout, false, receive, &receipt)) {
             if (receipt.status == TENON_ERR_PEER_LOST) {
-                set_lane(receipt.message.lane);
+                report_end(receiver, take_error(), receipt.message.lane, timeout);
             }
             return NULL;
         }
         if (receipt.message.flags & TENON_MESSAGE_CLOSED) {
-            raise_closed(receipt.message.lane);
+            uint32_t lane = receipt.message.lane;
+ report_end(receiver, new_closed_error(lane), lane, timeout);
             return NULL;
         }
         Slot *slot = hold(receiver, &receipt.message);
@@ -171,7 +196,7 @@ static PyObject *live_slots(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unu
         Py_INCREF((PyObject *)slot);
         if (slot->made_in == process_number) {
             PyObject *item =
-                Py_BuildValue("OKK", slot, (unsigned long long)(uintptr_t)slot->message.data,
+                Py_BuildValue("OOKK", slot, slot->owned, (unsigned long long)(uintptr_t)slot->message.data,
                               (unsigned long long)slot->message.size);
             if (!item || PyList_Append(list, item) < 0) {
                 Py_CLEAR(list);

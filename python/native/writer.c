@@ -181,11 +181,20 @@ static PyObject *acquire_bundle(Writer *self, PyObject *const *arguments, Py_ssi
     return draft;
 }
 
+static tenon_status attempt_flush(void *producer, uint64_t timeout_ns, void *Py_UNUSED(context)) {
+    return library.producer_flush(producer, timeout_ns);
+}
+
+static PyObject *flush(Writer *self, PyObject *timeout) {
+    return wait_for(&self->endpoint, timeout, false, attempt_flush, NULL) ? none() : NULL;
+}
+
 bool add_writer_type(PyObject *module) {
     static PyMethodDef methods[] = {
         {"write", METHOD(write_copy), METH_FASTCALL, NULL},
         {"acquire", METHOD(acquire), METH_FASTCALL, NULL},
         {"acquire_bundle", METHOD(acquire_bundle), METH_FASTCALL, NULL},
+        {"flush", METHOD(flush), METH_O, NULL},
         {0},
     };
     PyType_Slot slots[] = {

@@ -43,8 +43,7 @@ async def _retry(source: Any, attempt: Callable[[], T], timeout: float | None) -
 
 
 class AwaitableConsumer(Handle):
-    receive: Callable[..., NDArray[Any]]
-    receive_bundle: Callable[..., Bundle]
+    _calls: Any
     borrow: Callable[..., Message]
     borrow_bundle: Callable[..., Message]
 
@@ -62,7 +61,9 @@ class AwaitableConsumer(Handle):
         timeout: float | None = None,
     ) -> NDArray[Any]:
         """As `receive`, for asyncio. Cancelling it loses no message."""
-        return await _retry(self, partial(self.receive, dtype, shape, 0), timeout)
+        # The message is finished last, so Ctrl-C on the way here has it delivered again.
+        take: Callable[[], Message] = partial(self._calls.take, dtype, shape, 0, True)
+        return (await _retry(self, take, timeout))._finished_array
 
     async def borrow_async(
         self,
@@ -75,7 +76,8 @@ class AwaitableConsumer(Handle):
 
     async def receive_bundle_async(self, timeout: float | None = None) -> Bundle:
         """As `receive_bundle`, for asyncio."""
-        return await _retry(self, partial(self.receive_bundle, 0), timeout)
+        take: Callable[[], Message] = partial(self._calls.take_bundle, 0, True)
+        return (await _retry(self, take, timeout))._finished_bundle
 
     async def borrow_bundle_async(self, timeout: float | None = None) -> Message:
         """As `borrow_bundle`, for asyncio."""

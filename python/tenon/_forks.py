@@ -11,9 +11,10 @@ import os
 import sys
 import threading
 import weakref
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, cast
 
-from . import _native
+from . import _abi, _native
+from ._handle import OwnedHandle
 from ._second_mapping import MAP_FAILED
 
 _MAP_FIXED = 0x10
@@ -23,13 +24,18 @@ class Reopenable(Protocol):
     def _reopen(self) -> None: ...
 
 
-consumed_channels: "weakref.WeakSet[Reopenable]" = weakref.WeakSet()
-"""The channels from which a consumer has been made."""
+class OwnedConsumer(OwnedHandle):
+    """A consumer's handle, which knows whose mapping its messages are in."""
+
+    def __init__(self, channel: Reopenable) -> None:
+        super().__init__(_abi.tenon_consumer_release)
+        self.channel = weakref.ref(channel)
 
 
 class _Pages(NamedTuple):
     slot: object
     """It keeps the message unfinished, and the channel mapped."""
+    channel: Reopenable | None
     start: int
     content: bytes
 
@@ -39,11 +45,12 @@ _forking = threading.local()
 
 def _copy_messages() -> None:
     _forking.copies = copies = list[_Pages]()
-    for slot, address, size in _native.live_slots():
+    for slot, consumer, address, size in _native.live_slots():
         if size:
             start = address - address % mmap.PAGESIZE
             length = -((start - address - size) // mmap.PAGESIZE) * mmap.PAGESIZE
-            copies.append(_Pages(slot, start, bytes((ctypes.c_char * length).from_address(start))))
+            content = bytes((ctypes.c_char * length).from_address(start))
+            copies.append(_Pages(slot, cast(OwnedConsumer, consumer).channel(), start, content))
 
 
 def _take_copies() -> list[_Pages]:
@@ -56,15 +63,14 @@ if sys.platform != "win32":
     def _map_copies() -> None:
         if not (copies := _take_copies()):
             return
-        for channel in list(consumed_channels):
+        for channel in filter(None, {pages.channel for pages in copies}):
             channel._reopen()
-        consumed_channels.clear()
         call = ctypes.CDLL(None, use_errno=True).mmap
         call.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
         call.restype = ctypes.c_void_p
         access = mmap.PROT_READ | mmap.PROT_WRITE
         flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_FIXED
-        for _slot, start, content in copies:
+        for _slot, _channel, start, content in copies:
             if call(start, len(content), access, flags, -1, 0) == MAP_FAILED:
                 raise OSError(ctypes.get_errno(), "cannot copy a message for the forked child")
             ctypes.memmove(start, content, len(content))

@@ -28,7 +28,7 @@ from ._arrays import Data, ShapeLike
 from ._awaiting import AwaitableConsumer
 from ._compiled import CompiledHandle
 from ._convert import unsigned
-from ._forks import consumed_channels
+from ._forks import OwnedConsumer
 from ._handle import LossReportingHandle, OwnedHandle, OwnedHandleWithStatus
 from ._layouts import Bundle, BundleLayout
 from ._names import Name
@@ -164,10 +164,9 @@ class Channel(LossReportingHandle):
         With `report_closes`, a receive raises ProducerClosedError for each producer that closes.
         """
         flags = _abi.TENON_CONSUMER_REPORT_CLOSES if report_closes else 0
-        owned = OwnedHandle(_abi.tenon_consumer_release)
+        owned = OwnedConsumer(self)
         create = partial(_abi.tenon_consumer_create, self._handle, flags)
         wait_in_steps(lambda ns: create(ns, ctypes.byref(owned)), timeout, BusyError)
-        consumed_channels.add(self)
         return Consumer(owned)
 
     def _reopen(self) -> None:
@@ -233,7 +232,7 @@ class Producer(CompiledHandle, LossReportingHandle):
 
     def flush(self, timeout: float | None = None) -> None:
         """Waits until a consumer has finished every message of this lane."""
-        wait_in_steps(lambda ns: _abi.tenon_producer_flush(self._handle, ns), timeout)
+        self._calls.flush(timeout)
 
 
 class Consumer(CompiledHandle, AwaitableConsumer):

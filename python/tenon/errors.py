@@ -2,6 +2,7 @@
 
 import errno
 import sys
+from functools import partial
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -79,6 +80,9 @@ _WITH_ERRNO: dict[str, tuple[type[OSError], int]] = {
     "BUSY": (BusyError, errno.EBUSY),
     "OUTCOME_UNKNOWN": (OutcomeUnknownError, errno.EIO),
 }
+
+peer_lost = partial(PeerLostError, errno.ECONNRESET)
+"""Makes the exception with no Python code, in which Ctrl-C would drop a report that comes once."""
 
 
 def exception_for(status_name: str, message: str, native: int) -> Exception:

@@ -134,9 +134,7 @@ class Latest(CompiledHandle, AwaitableLatest):
 
     def wait(self, newer_than: int = 0, timeout: float | None = None) -> int:
         """Waits for a version above `newer_than`, and gives the newest."""
-        after, version = unsigned(newer_than, "newer_than"), ctypes.c_uint64()
-        wait_in_steps(lambda ns: _abi.tenon_latest_wait(self._handle, after, ns, version), timeout)
-        return version.value
+        return self._calls.wait(newer_than, timeout)
 
     def read(
         self,

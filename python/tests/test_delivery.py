@@ -228,3 +228,17 @@ def test_a_forked_child_keeps_the_bytes_of_a_view(size: int, nameless: bool) -> 
         producer.send(np.full(size, 2, np.uint8), timeout=0)
         reused.store(0, 1)
     assert sorted(consumer.receive(timeout=0).sum() for _ in range(2)) == [2 * size, 3 * size]
+
+
+@needs_fork
+def test_a_view_leaves_a_forked_childs_other_channels_alone(channel: Channel) -> None:
+    other = Channel.create(8)
+    with channel.producer() as producer, channel.consumer() as consumer, other.consumer():
+        producer.send(b"viewed")
+        owned = other._owned
+
+        def look() -> None:
+            assert other._owned is owned
+
+        with consumer.borrow():
+            run(look, method="fork")

@@ -1,10 +1,14 @@
 """Ctrl-C at any instant of a busy loop reaches the caller, and leaves both ends usable."""
 
+import _thread
+import asyncio
 import ctypes
 import random
 import signal
 import sys
+import threading
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -14,6 +18,7 @@ import numpy as np
 import pytest
 
 import tenon
+from processes import LONG_TIMEOUT
 
 if sys.platform == "win32":
     ALARM = signal.SIGINT
@@ -122,6 +127,89 @@ def test_an_interrupt_loses_no_message(call: str) -> None:
             interrupt(drain, seed)
             drain()
             assert sorted(seen) == list(range(64))
+
+
+@pytest.mark.left_out_if(sys.version_info < (3, 11), "it runs handlers inside an await")
+def test_an_interrupt_loses_no_awaited_message() -> None:
+    channel = tenon.Channel.create(8, depth=64)
+    with channel, channel.producer() as producer, channel.consumer() as consumer:
+        seen: dict[int, object] = {}
+
+        async def drain() -> None:
+            with suppress(TimeoutError):
+                while True:
+                    seen[(await consumer.receive_async(timeout=0))[0]] = None
+
+        def drain_without_the_loop() -> None:
+            """An interrupt can break the loop's own code."""
+            with suppress(StopIteration):
+                drain().send(None)
+
+        async def repeat() -> None:
+            for seed in range(200):
+                seen.clear()
+                for number in range(64):
+                    producer.send(bytes([number]), timeout=0)
+                interrupt(drain_without_the_loop, seed)
+                await drain()
+                assert sorted(seen) == list(range(64))
+
+        loop = asyncio.new_event_loop()
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "coroutine .* was never awaited")
+            loop.run_until_complete(repeat())
+        loop.close()
+
+
+def interrupt_as_peer_ends(wait: Callable[[], object], end: Callable[[], object]) -> object:
+    """Gives the exception that `wait` had already raised when the interrupt arrived, if any."""
+
+    def interrupt_and_end() -> None:
+        time.sleep(0.02)
+        _thread.interrupt_main(ALARM)
+        end()
+
+    thread = threading.Thread(target=interrupt_and_end)
+    with pytest.raises(KeyboardInterrupt) as caught:
+        try:
+            thread.start()
+            wait()
+        finally:
+            (lambda: None)()  # Python runs handlers as a function starts.
+    thread.join()
+    return caught.value.__context__
+
+
+def test_an_interrupt_puts_off_the_notice_of_a_producers_end() -> None:
+    channel = tenon.Channel.create(8, lane_count=2)
+    with channel, channel.consumer(report_closes=True) as consumer:
+        receive = partial(consumer.receive, timeout=LONG_TIMEOUT)
+        assert interrupt_as_peer_ends(receive, channel.producer(1).close) is None
+        with pytest.raises(tenon.ProducerClosedError, match="lane 1") as closed:
+            receive()
+        assert closed.value.args == (1,)
+        with pytest.raises(TimeoutError):
+            consumer.receive(timeout=0)
+
+
+@pytest.mark.parametrize("call", ["send", "flush", "wait", "read"])
+def test_an_interrupt_drops_no_report_of_a_lost_peer(call: str) -> None:
+    channel, latest = tenon.Channel.create(8, depth=1), tenon.Latest.create(8)
+    producer, consumer, writer = channel.producer(), channel.consumer(), latest.writer()
+    producer.send(b"x")
+    calls: dict[str, tuple[Callable[..., object], Callable[[], None]]] = {
+        "send": (partial(producer.send, b"y"), consumer.close),
+        "flush": (producer.flush, consumer.close),
+        "wait": (latest.wait, writer.close),
+        "read": (latest.read, writer.close),
+    }
+    wait, end = partial(calls[call][0], timeout=LONG_TIMEOUT), calls[call][1]
+    if not isinstance(interrupt_as_peer_ends(wait, end), tenon.PeerLostError):
+        with pytest.raises(tenon.PeerLostError):
+            wait()
+    consumer.close()
+    with channel.consumer() as replacement:
+        replacement.receive(timeout=0)
 
 
 def test_a_copy_that_is_dropped_with_no_interrupt_is_not_delivered_again() -> None:
