@@ -220,6 +220,9 @@ static void restart_under_traffic(rank *me) {
         CHECK_STATUS(tenon_fabric_swap(self.fabric, word, 0, NULL, NULL), TENON_ERR_PEER_LOST);
         CHECK_STATUS(read_from(self, 1, 0, &stamp), TENON_ERR_PEER_LOST);
         CHECK_MESSAGE("name its incarnation");
+        tenon_fabric_location where = {.struct_size = sizeof where};
+        CHECK_OK(tenon_fabric_locate(self.fabric, word, &where));
+        CHECK(where.flags & TENON_LOCATION_RESTARTED);
         CHECK_OK(read_from(self, 1, incarnation(self, 1), &stamp));
         CHECK_EQ(stamp, stamp_of(1, restarts + 1));
     }

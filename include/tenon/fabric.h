@@ -290,6 +290,10 @@ static const uint32_t TENON_LOCATION_REGISTERED = 4;
 static const uint32_t TENON_LOCATION_FREED = 8;
 #define TENON_LOCATION_FREED (TENON_LITERAL(1u) << 3)
 
+/** Its owner was admitted after a restart, so a copy must name that rank's incarnation. */
+static const uint32_t TENON_LOCATION_RESTARTED = 16;
+#define TENON_LOCATION_RESTARTED (TENON_LITERAL(1u) << 4)
+
 /** What tenon_fabric_locate() reports. */
 typedef struct tenon_fabric_location {
     /** sizeof(tenon_fabric_location) */

@@ -890,6 +890,7 @@ TENON_LOCATION_MAPPED = 1 << 0
 TENON_LOCATION_CUDA = 1 << 1
 TENON_LOCATION_REGISTERED = 1 << 2
 TENON_LOCATION_FREED = 1 << 3
+TENON_LOCATION_RESTARTED = 1 << 4
 
 class tenon_fabric_location(Sized):
     _fields_ = (

@@ -14,7 +14,8 @@ from . import _abi
 from ._arrays import shareable
 from ._convert import unsigned
 from ._second_mapping import map_again
-from .signals import copy_desc
+from .errors import PeerLostError
+from .signals import incarnation_number
 from .slice import Segment
 
 
@@ -31,6 +32,7 @@ class Location:
     cuda: bool
     registered: bool
     freed: bool
+    restarted: bool = False
 
 
 def locate(fabric: int | None, address: SupportsIndex) -> Location:
@@ -46,6 +48,7 @@ def locate(fabric: int | None, address: SupportsIndex) -> Location:
         cuda=bool(found.flags & _abi.TENON_LOCATION_CUDA),
         registered=bool(found.flags & _abi.TENON_LOCATION_REGISTERED),
         freed=bool(found.flags & _abi.TENON_LOCATION_FREED),
+        restarted=bool(found.flags & _abi.TENON_LOCATION_RESTARTED),
     )
 
 
@@ -67,18 +70,26 @@ def map_view(
     size = kind.itemsize * math.prod(unsigned(length, "a length") for length in lengths)
     if size > room:
         raise ValueError(f"the view needs {size} bytes, but the slice has {room} from there")
+    _check_incarnation(fabric, location, incarnation)
     array = np.ndarray(lengths, kind, map_again(start, size))
-    # This comes after the mapping, so that another thread's admission cannot slip in between.
-    _check_incarnation(fabric, location.rank, start, incarnation)
+    # Another thread may have admitted a successor meanwhile.
+    _check_incarnation(fabric, locate(fabric, start), incarnation)
     return array
 
 
-def _check_incarnation(
-    fabric: int | None, rank: int, address: int, incarnation: int | None
-) -> None:
-    """Has a copy of one byte judge the address. A dead rank's memory may still be viewed."""
-    reach = ctypes.c_uint32()
-    _abi.tenon_fabric_get_reach(fabric, rank, reach)
-    if reach.value & _abi.TENON_REACH_ALIVE or incarnation is not None:
-        desc = copy_desc(_abi.TENON_COPY_DEFAULT_TIMEOUT_NS / 1e9, incarnation)
-        _abi.tenon_fabric_copy(fabric, ctypes.create_string_buffer(1), address, 1, desc, None)
+def _check_incarnation(fabric: int | None, location: Location, required: int | None) -> None:
+    """Applies a copy's rule, but to a dead rank too, whose memory may still be viewed."""
+    if required is None:
+        if location.restarted:
+            raise PeerLostError(
+                f"rank {location.rank} has restarted, and this address may be from before; name its"
+                " incarnation, or admit it with keep_addresses"
+            )
+        return
+    known = ctypes.c_uint64()
+    _abi.tenon_fabric_get_incarnation(fabric, location.rank, known)
+    if known.value != incarnation_number(required):
+        raise PeerLostError(
+            f"rank {location.rank} has restarted: this rank knows its incarnation"
+            f" {known.value:#x}, and {required:#x} is required"
+        )

@@ -34,7 +34,7 @@ def copy_desc(
 ) -> _abi.tenon_copy_desc:
     desc = _abi.tenon_copy_desc(timeout_ns=max(nanoseconds(timeout), 1))
     if incarnation is not None:
-        desc.incarnation = _incarnation(incarnation)
+        desc.incarnation = incarnation_number(incarnation)
     if signal is not None:
         if not isinstance(signal, Signal):
             raise TypeError(f"signal must be a tenon.Signal, not {type(signal).__name__}")
@@ -85,7 +85,10 @@ def wait_for_word(
     desc, found = _abi.tenon_fabric_wait_desc(), ctypes.c_uint64()
     if watched is not None:
         desc.flags = _abi.TENON_FABRIC_WAIT_WATCH
-        desc.rank, desc.incarnation = unsigned(watched[0], "watch", 32), _incarnation(watched[1])
+        desc.rank, desc.incarnation = (
+            unsigned(watched[0], "watch", 32),
+            incarnation_number(watched[1]),
+        )
     condition = _word_pointer(word), _COMPARISONS[comparison], value
     wait_in_steps(lambda ns: _abi.tenon_fabric_wait(fabric, *condition, ns, desc, found), timeout)
     return found.value
@@ -98,7 +101,7 @@ def _word_pointer(word: SupportsIndex) -> Any:
     return ctypes.cast(address, ctypes.POINTER(ctypes.c_uint64))
 
 
-def _incarnation(number: int) -> int:
+def incarnation_number(number: int) -> int:
     if number == 0:  # C would take that for any incarnation.
         raise ValueError("incarnation is 0, which no rank has; None means any")
     return unsigned(number, "incarnation")

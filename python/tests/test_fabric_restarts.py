@@ -72,6 +72,22 @@ def test_a_restarted_rank_refuses_its_old_incarnation(
         assert ranks.ask(read, 3) == b"any"
 
 
+def test_a_view_tells_incarnations_apart_after_both_have_died(tmp_path: Path) -> None:
+    with pair() as ranks:
+        fabric, old = ranks.fabric, ranks.fabric.incarnation(1)
+        ranks.kill()
+        ranks.start()
+        new = admit_from_directory(ranks, tmp_path)
+        ranks.kill()
+        with pytest.raises(tenon.PeerLostError):
+            fabric.ping(1)
+        assert fabric.locate(ranks.theirs).restarted
+        for incarnation in None, old:
+            with pytest.raises(tenon.PeerLostError, match="rank 1 has restarted"):
+                fabric.view(ranks.theirs, incarnation=incarnation)
+        assert fabric.view(ranks.theirs, incarnation=new)[0] == 2
+
+
 def test_a_rank_that_hangs_is_replaced_only_on_request(tmp_path: Path) -> None:
     with pair() as ranks:
         old = ranks.process

@@ -383,6 +383,8 @@ pub const TENON_LOCATION_CUDA: u32 = 1u32 << 1;
 pub const TENON_LOCATION_REGISTERED: u32 = 1u32 << 2;
 /// Its owner has freed it, and this rank has not dropped it yet.
 pub const TENON_LOCATION_FREED: u32 = 1u32 << 3;
+/// Its owner was admitted after a restart, so a copy must name that rank's incarnation.
+pub const TENON_LOCATION_RESTARTED: u32 = 1u32 << 4;
 
 /// What tenon_fabric_locate() reports.
 #[repr(C)]
@@ -422,13 +424,14 @@ pub unsafe extern "C" fn tenon_fabric_locate(
         let out = unsafe { OutStruct::new(out_location, "out_location") }?;
         handles::with(fabric, |fabric| {
             let (window, slice) = fabric.reserved()?.locate(address.addr() as u64)?;
-            let SliceStatus { record, mapped, freed } = slice.unwrap_or_default();
+            let SliceStatus { record, mapped, freed, restarted } = slice.unwrap_or_default();
             out.write(tenon_fabric_location {
                 struct_size: 0,
                 flags: bit(mapped, TENON_LOCATION_MAPPED)
                     | bit(record.on_device, TENON_LOCATION_CUDA)
                     | bit(record.registered, TENON_LOCATION_REGISTERED)
-                    | bit(freed, TENON_LOCATION_FREED),
+                    | bit(freed, TENON_LOCATION_FREED)
+                    | bit(restarted, TENON_LOCATION_RESTARTED),
                 rank: window.rank,
                 segment: window.segment as u32,
                 offset: window.offset,

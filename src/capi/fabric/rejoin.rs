@@ -145,7 +145,7 @@ unsafe impl Extensible for tenon_admit_desc {}
 ///
 /// If this rank ever knew another incarnation of an admitted rank, its copies and atomics with that
 /// rank give TENON_ERR_PEER_LOST unless they name the new one. TENON_REJOIN_KEEP_ADDRESSES lifts
-/// that rule, and so does a connect.
+/// that rule, and so does a connect, or a tenon_fabric_import() that brought in the new one first.
 ///
 /// Nothing of a rank is imported until the announced process has answered, which its fabric's
 /// threads do by themselves. In a directory, the call waits while a rank's file is missing, damaged

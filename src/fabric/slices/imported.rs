@@ -103,7 +103,7 @@ impl ImportedRank {
     pub fn status(&self, address: u64) -> Option<SliceStatus> {
         let slice = self.slice_at(address)?;
         let (mapped, freed) = (slice.mapped.is_some(), slice.is_freed());
-        Some(SliceStatus { record: slice.record, mapped, freed })
+        Some(SliceStatus { record: slice.record, mapped, freed, restarted: self.needs_incarnation })
     }
 
     /// The addresses of the slice that holds `address`, and its owner's bells, if it is host memory

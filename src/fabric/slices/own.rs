@@ -190,7 +190,11 @@ impl OwnSlices {
 
     pub fn status(&self, address: u64) -> Result<Option<SliceStatus>> {
         let record = slice_at(&*self.claims.read()?, address).map(|memory| memory.record);
-        Ok(record.map(|record| SliceStatus { record, mapped: !record.registered, freed: false }))
+        Ok(record.map(|record| SliceStatus {
+            record,
+            mapped: !record.registered,
+            ..Default::default()
+        }))
     }
 
     #[inline(always)]

@@ -48,4 +48,6 @@ pub struct SliceStatus {
     pub record: SliceRecord,
     pub mapped: bool,
     pub freed: bool,
+    /// A copy must name its owner's incarnation.
+    pub restarted: bool,
 }
