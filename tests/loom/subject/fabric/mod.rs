@@ -13,8 +13,19 @@ pub mod bells {
     }
 }
 
+pub mod live_slices {
+    pub struct LiveSlices;
+
+    impl LiveSlices {
+        pub fn open(_: &crate::sys::OsHandle) -> crate::error::Result<Self> {
+            Ok(Self)
+        }
+    }
+}
+
 pub mod base {
     pub const MAX_RANKS: u32 = 2;
+    pub const MAX_SLICES: usize = 0;
 
     #[derive(Clone, Copy)]
     pub struct RankIncarnation {
