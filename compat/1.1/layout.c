@@ -57,6 +57,11 @@ FUNCTION(tenon_version_string, const char *(void));
 FUNCTION(tenon_status_name, const char *(tenon_status status));
 FUNCTION(tenon_last_error_message, const char *(void));
 FUNCTION(tenon_last_error_native, int32_t (void));
+FIELD(tenon_error_info, native, 0, int32_t);
+FIELD(tenon_error_info, message, 4, char[1024]);
+SIZE(tenon_error_info, 1028);
+FUNCTION(tenon_call, tenon_status (const void *function, const uint64_t *arguments, size_t count,
+    tenon_error_info *out_error));
 FUNCTION(tenon_set_log_callback, tenon_status (tenon_log_fn callback, void *user_data,
     tenon_destroy_fn destroy));
 FUNCTION(tenon_list_handles, tenon_status (tenon_handle_info *out_handles, size_t capacity, size_t
@@ -429,6 +434,7 @@ FUNCTION(tenon_queue_acquire, tenon_status (tenon_queue *queue, const tenon_use 
     tenon_event **out_event));
 FUNCTION(tenon_queue_release_acquisition, tenon_status (tenon_queue *queue, tenon_acquisition
     *acquisition, const tenon_command_desc *command, tenon_event **out_event));
+FUNCTION(tenon_acquisition_finish, tenon_status (tenon_acquisition *acquisition));
 FUNCTION(tenon_acquisition_abandon, tenon_status (tenon_acquisition *acquisition));
 FUNCTION(tenon_queue_migrate, tenon_status (tenon_queue *queue, const tenon_use *uses, size_t count,
     const tenon_command_desc *command, tenon_event **out_event));
@@ -500,6 +506,7 @@ FUNCTION(tenon_queue_map_buffer, tenon_status (tenon_queue *queue, tenon_buffer 
     tenon_event **out_event));
 FUNCTION(tenon_queue_unmap_buffer, tenon_status (tenon_queue *queue, tenon_buffer *buffer, void
     *pointer, const tenon_command_desc *command, tenon_event **out_event));
+FUNCTION(tenon_buffer_unmap, tenon_status (tenon_buffer *buffer, void *pointer));
 FIELD(tenon_dtype, code, 0, uint8_t);
 FIELD(tenon_dtype, bits, 1, uint8_t);
 FIELD(tenon_dtype, lanes, 2, uint16_t);
@@ -604,7 +611,7 @@ CONSTANT(TENON_REGION_READ_ONLY, (1u << 6));
 CONSTANT(TENON_REGION_RELAXED, (1u << 7));
 CONSTANT(TENON_REGION_ANY_OWNER, (1u << 8));
 CONSTANT(TENON_REGION_NAMELESS, (1u << 9));
-CONSTANT(TENON_REGION_FROM_HANDLE, (1u << 10));
+CONSTANT(TENON_REGION_FROM_OS_HANDLE, (1u << 10));
 CONSTANT(TENON_REGION_BUNDLE, (1u << 11));
 FIELD(tenon_region_desc, struct_size, 0, uint32_t);
 FIELD(tenon_region_desc, flags, 4, uint32_t);
@@ -805,6 +812,7 @@ CONSTANT(TENON_LOCATION_MAPPED, (1u << 0));
 CONSTANT(TENON_LOCATION_CUDA, (1u << 1));
 CONSTANT(TENON_LOCATION_REGISTERED, (1u << 2));
 CONSTANT(TENON_LOCATION_FREED, (1u << 3));
+CONSTANT(TENON_LOCATION_RESTARTED, (1u << 4));
 FIELD(tenon_fabric_location, struct_size, 0, uint32_t);
 FIELD(tenon_fabric_location, flags, 4, uint32_t);
 FIELD(tenon_fabric_location, rank, 8, uint32_t);
@@ -864,18 +872,17 @@ FUNCTION(tenon_fabric_copy_batch, tenon_status (tenon_fabric *fabric, const teno
     size_t count, const tenon_copy_desc *desc, tenon_transfer **out_transfer));
 FUNCTION(tenon_transfer_query, tenon_status (tenon_transfer *transfer, uint32_t *out_done));
 FUNCTION(tenon_transfer_wait, tenon_status (tenon_transfer *transfer, uint64_t timeout_ns));
-FUNCTION(tenon_transfer_is_running, tenon_status (tenon_transfer *transfer, uint32_t *out_running));
 FUNCTION(tenon_transfer_release, tenon_status (tenon_transfer *transfer));
 TYPE(tenon_completion_queue, struct tenon_completion_queue);
 FUNCTION(tenon_transfer_wait_any, tenon_status (tenon_transfer *const *transfers, size_t count,
     uint64_t timeout_ns, size_t *out_index));
 FUNCTION(tenon_completion_queue_create, tenon_status (tenon_completion_queue **out_queue));
 FUNCTION(tenon_completion_queue_add, tenon_status (tenon_completion_queue *queue, tenon_transfer
-    *transfer, uint64_t tag));
+    *transfer, uint64_t id));
 FUNCTION(tenon_completion_queue_collect, tenon_status (tenon_completion_queue *queue, uint64_t
-    timeout_ns, uint64_t *out_tags, size_t capacity, size_t *out_count));
-FUNCTION(tenon_completion_queue_get_os_handle, tenon_status (tenon_completion_queue *queue,
-    tenon_os_handle *out_os_handle));
+    timeout_ns, uint64_t *out_ids, size_t capacity, size_t *out_count));
+FUNCTION(tenon_completion_queue_get_os_handle, tenon_status (tenon_completion_queue *queue, uint32_t
+    flags, tenon_os_handle *out_os_handle));
 FUNCTION(tenon_completion_queue_release, tenon_status (tenon_completion_queue *queue));
 CONSTANT(TENON_DEVICE_SOURCE_PLAIN_BLOCKS, (1u << 0));
 FIELD(tenon_device_source_desc, struct_size, 0, uint32_t);
@@ -901,7 +908,7 @@ FUNCTION(tenon_pool_free_on_stream, tenon_status (tenon_pool *pool, uint64_t cud
 FUNCTION(tenon_pool_mark_used_on_stream, tenon_status (tenon_pool *pool, uint64_t cuda_stream,
     uint64_t address));
 FUNCTION(tenon_pool_detach_stream, tenon_status (tenon_pool *pool, uint64_t cuda_stream));
-FUNCTION(tenon_pool_share_capture, tenon_status (tenon_pool *pool, uint64_t cuda_stream, uint64_t
+FUNCTION(tenon_pool_group_capture, tenon_status (tenon_pool *pool, uint64_t cuda_stream, uint64_t
     group, uint64_t *out_capture_id));
 CONSTANT(TENON_POOL_ALL_CAPTURES, 18446744073709551615ull);
 FUNCTION(tenon_pool_drop_capture, tenon_status (tenon_pool *pool, uint64_t capture_id));
@@ -1244,10 +1251,9 @@ SIZE(tenon_live_chunk, 40);
 TYPE(tenon_pool_walk_fn, int32_t (*)(void *user_data, const tenon_live_chunk *live));
 FUNCTION(tenon_pool_walk, tenon_status (tenon_pool *pool, tenon_pool_walk_fn callback, void
     *user_data));
-FUNCTION(tenon_pool_dump, tenon_status (tenon_pool *pool, char *out_text, size_t capacity, size_t
-    *out_count));
-FUNCTION(tenon_pool_dump_to_file, tenon_status (tenon_pool *pool, const char *path));
+FUNCTION(tenon_pool_dump, tenon_status (tenon_pool *pool, const char *path));
 CONSTANT(TENON_REJOIN_REPLACE, (1u << 0));
+CONSTANT(TENON_REJOIN_KEEP_ADDRESSES, (1u << 1));
 FUNCTION(tenon_fabric_get_incarnation, tenon_status (tenon_fabric *fabric, uint32_t rank, uint64_t
     *out_incarnation));
 FUNCTION(tenon_fabric_announce, tenon_status (tenon_fabric *fabric, const char *directory, uint32_t
