@@ -35,8 +35,10 @@ bool check_with_prefix(tenon_status status, const char *prefix) {
     }
     int native = library.last_error_native();
     PyObject *message = PyUnicode_FromFormat("%s%s", prefix, library.last_error_message());
-    PyObject *error = status == TENON_ERR_PEER_LOST ? PyObject_CallFunction(package.peer_lost, "N", message) : PyObject_CallFunction(package.exception_for, "sNi",
-                                            library.status_name(status), message, native);
+    PyObject *error = status == TENON_ERR_PEER_LOST
+                          ? PyObject_CallFunction(package.peer_lost, "N", message)
+                          : PyObject_CallFunction(package.exception_for, "sNi",
+                                                  library.status_name(status), message, native);
     if (error) {
         PyErr_SetObject((PyObject *)Py_TYPE(error), error);
         Py_DECREF(error);

@@ -14,13 +14,13 @@
     X(producer_acquire_size, (tenon_producer *, uint64_t, uint64_t, tenon_message *))              \
     X(producer_commit_as, (tenon_producer *, uint64_t, const tenon_layout *))                      \
     X(producer_cancel, (tenon_producer *))                                                         \
-    X(producer_flush, (tenon_producer *, uint64_t)) \
+    X(producer_flush, (tenon_producer *, uint64_t))                                                \
     X(consumer_receive, (tenon_consumer *, uint64_t, tenon_message *))                             \
     X(consumer_get_layout,                                                                         \
       (tenon_consumer *, const tenon_message *, const tenon_layout *, tenon_layout *))             \
     X(consumer_put_back, (tenon_consumer *, const tenon_message *))                                \
     X(consumer_finish, (tenon_consumer *, const tenon_message *))                                  \
-    X(latest_wait, (tenon_latest *, uint64_t, uint64_t, uint64_t *)) \
+    X(latest_wait, (tenon_latest *, uint64_t, uint64_t, uint64_t *))                               \
     X(latest_read_as, (tenon_latest *, uint64_t, uint64_t, const tenon_layout *, void *, size_t,   \
                        tenon_latest_value *, tenon_layout *))                                      \
     X(latest_writer_publish_as,                                                                    \
@@ -48,7 +48,7 @@ typedef struct Library {
     X("threading", main_thread)                                                                    \
     X("time", perf_counter_ns)                                                                     \
     X("tenon.errors", exception_for)                                                               \
-    X("tenon.errors", peer_lost) \
+    X("tenon.errors", peer_lost)                                                                   \
     X("tenon.errors", MismatchError)                                                               \
     X("tenon.errors", ProducerClosedError)                                                         \
     X("tenon._arrays", contiguous)                                                                 \

@@ -119,7 +119,7 @@ Slot *take_slot(Receiver *receiver, PyObject *timeout) {
         }
         if (receipt.message.flags & TENON_MESSAGE_CLOSED) {
             uint32_t lane = receipt.message.lane;
- report_end(receiver, new_closed_error(lane), lane, timeout);
+            report_end(receiver, new_closed_error(lane), lane, timeout);
             return NULL;
         }
         Slot *slot = hold(receiver, &receipt.message);
@@ -195,9 +195,9 @@ static PyObject *live_slots(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unu
         /* An allocation can run the collector, which must not free this slot. */
         Py_INCREF((PyObject *)slot);
         if (slot->made_in == process_number) {
-            PyObject *item =
-                Py_BuildValue("OOKK", slot, slot->owned, (unsigned long long)(uintptr_t)slot->message.data,
-                              (unsigned long long)slot->message.size);
+            PyObject *item = Py_BuildValue("OOKK", slot, slot->owned,
+                                           (unsigned long long)(uintptr_t)slot->message.data,
+                                           (unsigned long long)slot->message.size);
             if (!item || PyList_Append(list, item) < 0) {
                 Py_CLEAR(list);
             }

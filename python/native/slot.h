@@ -28,7 +28,8 @@ typedef struct Receiver {
     /* The slots that have been put back, or NULL. A traceback may keep views of one, so its next
        delivery must share the object. */
     PyObject *returned;
-    /* The exception for a producer's end that Ctrl-C has put off until the next receive, or NULL. */
+    /* The exception for a producer's end that Ctrl-C has put off until the next receive, or NULL.
+     */
     PyObject *notice;
 } Receiver;
 
