@@ -100,7 +100,8 @@ impl Divisible for CopyPiece<'_> {
 /// What moves a piece's bytes. The pieces of a batch that have equal routes run together.
 ///
 /// Each pair describes the destination and then the source. A peer is identified by the address of
-/// its connection.
+/// its connection, and this process by 0. With an `Option` there, the optimiser's comparison would
+/// branch on unset bytes, which Valgrind reports.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Route {
     /// Both locations are host memory that this process can address.
@@ -110,16 +111,16 @@ pub enum Route {
     /// Neither is remote, and one or both are device memory.
     Device,
     /// One is remote, and one or both are device memory.
-    DeviceTransport { peers: [Option<usize>; 2], on_device: [bool; 2] },
+    DeviceTransport { peers: [usize; 2], on_device: [bool; 2] },
     /// Both are remote, so the bytes pass through a buffer here.
-    Relay { peers: [Option<usize>; 2], on_device: [bool; 2] },
+    Relay { peers: [usize; 2], on_device: [bool; 2] },
 }
 
 impl Route {
     #[inline]
     pub fn of(&CopyPiece { to, from, .. }: &CopyPiece<'_>) -> Self {
         let peer = |slice: &RemoteSlice| Arc::as_ptr(&slice.connection).addr();
-        let peers = || [to.remote.map(peer), from.remote.map(peer)];
+        let peers = || [to.remote.map_or(0, peer), from.remote.map_or(0, peer)];
         let on_device = [to.on_device, from.on_device];
         match (to.remote, from.remote, to.on_device || from.on_device) {
             (None, None, false) => Self::Processor,
@@ -159,9 +160,7 @@ impl Route {
             Self::Processor => [0, 0],
             Self::Device => [1, 0],
             Self::HostTransport { transport } => [2, transport],
-            Self::DeviceTransport { peers, .. } | Self::Relay { peers, .. } => {
-                peers.map(Option::unwrap_or_default)
-            }
+            Self::DeviceTransport { peers, .. } | Self::Relay { peers, .. } => peers,
         };
         (peers, size <= MAX_SMALL_PART)
     }

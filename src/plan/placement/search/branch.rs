@@ -104,9 +104,11 @@ impl Brancher {
         let instance = plan.instance;
         plan.steps += 40 + 2 * scope.sections().len() as u64;
         // A family that is placed in a high valley may leave its other items far above theirs.
-        let lowest = instance
-            .has_ties()
-            .then(|| plan.floors[scope.sections()].iter().copied().fold(DONE, u64::min));
+        // This is no `Option`, because Valgrind would report the optimiser's use of an unset one.
+        let lowest = match instance.has_ties() {
+            true => plan.floors[scope.sections()].iter().copied().fold(DONE, u64::min),
+            false => DONE,
+        };
         let mut best = None;
         let mut least = f32::INFINITY;
         let mut end = scope.start as usize;
@@ -142,8 +144,7 @@ impl Brancher {
                 self.changes[span.start as usize] += 1;
                 self.changes[span.end as usize] -= 1;
             }
-            let height =
-                lowest.map_or(0.0, |lowest| (floor - lowest) as f32 * self.inverse_mean_size);
+            let height = floor.saturating_sub(lowest) as f32 * self.inverse_mean_size;
             let mut candidates = 0;
             for section in start..end {
                 candidates += self.changes[section];
