@@ -169,7 +169,8 @@ static void forked_child_reads_a_host_table_but_keeps_no_name(void) {
 int main(void) {
     RUN_IN_EACH_PLACE(racing_processes_make_one_upload);
     RUN_IN_EACH_PLACE(table_passes_from_holder_to_holder_and_ends_with_the_last);
-    RUN_IN_EACH_PLACE(waiter_takes_over_from_a_dead_uploader);
+    if (check_only_if(!check_is_under_valgrind(), "valgrind reports the uploader's planned fault"))
+        RUN_IN_EACH_PLACE(waiter_takes_over_from_a_dead_uploader);
     RUN_IN_EACH_PLACE(any_holder_that_runs_answers);
     RUN_IN_EACH_PLACE(another_length_or_place_is_another_table);
     RUN_IN_EACH_PLACE(random_kills_leave_one_copy_and_then_none);
