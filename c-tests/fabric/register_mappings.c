@@ -46,8 +46,10 @@ static tenon_status try_register(tenon_fabric *fabric, void *memory, size_t size
     return status;
 }
 
+/* The memory lies far below other mappings, or musl's heap would grow into its holes. */
 static char *map(size_t size) {
-    char *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void *low = (void *)((uintptr_t)1 << 33);
+    char *memory = mmap(low, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     CHECK(memory != MAP_FAILED);
     return memory;
 }

@@ -131,7 +131,8 @@ static void a_process_has_few_locks_however_many_handles(void) {
         CHECK_OK(tenon_region_release(handles[i]));
     }
     CHECK(shm_is_gone(&name));
-    CHECK(!check_may_measure() || system_mapping_count() == mappings);
+    if (check_may_measure() && check_only_if(system_can_measure_heap(), "musl's heap is mappings"))
+        CHECK_EQ(system_mapping_count(), mappings);
 }
 
 static void any_handle_can_be_the_last(void) {

@@ -46,11 +46,14 @@ static uint64_t most_mappings(void) {
     return most;
 }
 
+static bool heap_works_without_mappings(void) {
+    return check_only_if(system_can_measure_heap(),
+                         "musl's heap needs new mappings even for an error's message");
+}
+
 static void too_many_mappings(void) {
-    if (!system_can_measure_heap()) {
-        check_leave_out("musl's heap needs new mappings even for an error's message");
+    if (!heap_works_without_mappings())
         return;
-    }
     if (most_mappings() > 2 * MIB) {
         check_leave_out("vm.max_map_count is too high to reach");
         return;
@@ -141,7 +144,7 @@ static bool leave_root(void) {
 
 static void too_much_locked(void) {
     set_limit(RLIMIT_MEMLOCK, 64 * KIB);
-    if (!leave_root())
+    if (!heap_works_without_mappings() || !leave_root())
         return;
     CHECK(mlockall(MCL_FUTURE) == 0);
     CHECK_STATUS(region_try_create(DESC(BYTES(MIB))), TENON_ERR_SYSTEM);
