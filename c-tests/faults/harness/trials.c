@@ -85,19 +85,23 @@ static resources count_resources(void) {
                        count_names(now.directory, ""), count_names("/dev/shm", now.region_name)};
 }
 
-// The kernel lists a thread for a moment after it has been joined.
-static resources count_resources_at(uint64_t threads) {
+// The kernel lists a thread for a moment after it has been joined, and a server's thread may close
+// a connection after the call that made it has returned. So this waits for both to reach `settled`.
+static resources count_resources_at(const resources *settled) {
     uint64_t start = process_now_ns();
     resources it = count_resources();
-    for (; it.threads > threads && process_now_ns() - start < LONG_TIMEOUT; it = count_resources())
+    while (settled && (it.threads > settled->threads || it.descriptors > settled->descriptors) &&
+           process_now_ns() - start < LONG_TIMEOUT) {
         process_sleep_ns(100 * MICROSECOND);
+        it = count_resources();
+    }
     return it;
 }
 
 // Counting calls Tenon too, and those calls must not be made to fail.
-static resources count_resources_unarmed(uint64_t threads) {
+static resources count_resources_unarmed(const resources *settled) {
     fault *armed = atomic_exchange(&armed_fault, NULL);
-    resources it = count_resources_at(threads);
+    resources it = count_resources_at(settled);
     armed_fault = armed;
     return it;
 }
@@ -111,7 +115,7 @@ static bool checks_each_step_for_leaks(void) {
 void step_begin(void) {
     now.failed_before_step = now.fault->failed_function != NULL;
     if (checks_each_step_for_leaks() && (!now.failed_before_step || now.fault->is_heap_short))
-        now.before_step = count_resources_unarmed(UINT64_MAX);
+        now.before_step = count_resources_unarmed(NULL);
     now.is_partial_step = false;
     is_in_step = true;
     if (armed_fault)
@@ -166,7 +170,7 @@ bool step_must_repeat(const char *file, int line, const char *text, tenon_status
     if (!file)
         return false;
     if (checks_each_step_for_leaks()) {
-        resources before = now.before_step, after = count_resources_unarmed(before.threads);
+        resources before = now.before_step, after = count_resources_unarmed(&before);
         if (after.handles != before.handles || after.descriptors != before.descriptors ||
             after.threads > before.threads ||
             (!now.may_leave_names && !now.is_partial_step &&
@@ -190,7 +194,7 @@ static void run_scenario(rank *me) {
         rank_barrier(me);
     if (now.may_leave_names)
         CHECK_OK(tenon_region_sweep(NULL));
-    resources after = count_resources_at(before.threads);
+    resources after = count_resources_at(&before);
     CHECK_EQ(after.handles, before.handles);
     CHECK_EQ(after.descriptors, before.descriptors);
     CHECK(after.threads <= before.threads);
