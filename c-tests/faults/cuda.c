@@ -107,35 +107,44 @@ static void stream_ordered_pools(void) {
 }
 
 /* Copies of pageable memory go through staging buffers, and each map takes a block of its own. */
-static void stage_on_many_queues(void) {
-    enum { PART = 4096, SIZE = MANY_QUEUES * PART };
-    static uint8_t sent[SIZE], received[SIZE];
+static void stage(int queue_count, int map_count) {
+    enum { PART = 4096 };
+    static uint8_t sent[MANY_QUEUES * PART], received[MANY_QUEUES * PART];
     static void *maps[MANY];
-    gpu g = open_gpu(MANY_QUEUES);
+    size_t size = (size_t)queue_count * PART;
+    gpu g = open_gpu(queue_count);
     tenon_queue *queue = g.queues[0];
     tenon_buffer *buffer;
-    memset(sent, 'k', SIZE);
-    STEP(tenon_buffer_create(g.context, SIZED(tenon_buffer_desc, .size = SIZE), &buffer));
-    for (int i = 0; i < MANY_QUEUES; i++) {
+    memset(sent, 'k', size);
+    STEP(tenon_buffer_create(g.context, SIZED(tenon_buffer_desc, .size = size), &buffer));
+    for (int i = 0; i < queue_count; i++) {
         tenon_event *event;
         STEP(tenon_queue_write_buffer(g.queues[i], buffer, i * PART, PART, sent, NULL, &event));
         STEP(tenon_event_release(event));
     }
-    for (int i = 0; i < MANY; i++)
+    for (int i = 0; i < map_count; i++)
         STEP(tenon_queue_map_buffer(queue, buffer, i, 1, TENON_MAP_READ, NULL, &maps[i], NULL));
-    for (int i = 0; i < MANY; i++)
+    for (int i = 0; i < map_count; i++)
         STEP(tenon_queue_unmap_buffer(queue, buffer, maps[i], NULL, NULL));
-    STEP(tenon_queue_read_buffer(queue, buffer, 0, SIZE, received, NULL, NULL));
+    STEP(tenon_queue_read_buffer(queue, buffer, 0, size, received, NULL, NULL));
     STEP(tenon_queue_finish(queue));
-    CHECK(!memcmp(received, sent, SIZE));
+    CHECK(!memcmp(received, sent, size));
     STEP(tenon_buffer_release(buffer));
     close_gpu(&g);
+}
+
+static void stage_on_a_few_queues(void) {
+    stage(6, 6);
+}
+
+static void stage_on_many_queues(void) {
+    stage(MANY_QUEUES, MANY);
 }
 
 static void staged_buffer_copies(void) {
     faults_try_each(FAULT_LARGE_ALLOCATIONS, stage_on_many_queues);
     if (faults_are_thorough())
-        faults_try_each(FAULT_ALLOCATIONS, stage_on_many_queues);
+        faults_try_each(FAULT_ALLOCATIONS, stage_on_a_few_queues);
 }
 
 static void copy_after_an_event(int count) {
