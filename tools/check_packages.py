@@ -95,7 +95,8 @@ def check_needs(binary: Path, libc: Libc) -> None:
         parts = tuple(map(int, number.split("."))) if is_known else ()
         require(is_known and parts <= libc.newest[family], f"{binary.name} needs {version}.")
         newest[family] = max(parts, newest.get(family, ()))
-    require(newest.keys() == libc.newest.keys(), f"{binary.name} lacks symbol versions.")
+    # Every file on glibc needs some version of it, but not every file needs libgcc.
+    require("GLIBC" in newest or not libc.newest, f"{binary.name} lacks symbol versions.")
     versions = [f"{family}_{'.'.join(map(str, parts))}" for family, parts in newest.items()]
     print(f"{binary.name} needs {', '.join(libraries + versions)}")
 
