@@ -202,7 +202,8 @@ static void the_rest_of_a_shrunk_chunk_lasts_until_its_barrier_ends(void) {
 }
 
 static void closing_a_large_chunk_or_buffer_touches_only_its_ends(void) {
-    const uint64_t size = 64 * MIB;
+    /* Each end may take a whole huge page, which has 32 MiB where pages have 16 KiB. */
+    const uint64_t size = 512 * MIB;
     unsigned char *pages = system_map(size, SYSTEM_READ_WRITE);
     tenon_pool *pool = pool_owning(range_of(TENON_BASE_HOST, (uintptr_t)pages, size), CHECKED);
     freed_chunk(pool, size - 4096)[size - 4097] = 0;
