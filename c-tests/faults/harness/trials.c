@@ -133,9 +133,10 @@ static bool gives_memory_back(const char *call) {
     return false;
 }
 
-/* Ends the shortage, and gives whether there was one. */
+/* Ends the shortage, and gives whether there was one. Either rank may, because a rank that is short
+   of heap fails the other's copies too. */
 static bool end_shortage(void) {
-    return armed_fault && atomic_exchange(&armed_fault->is_heap_short, false);
+    return atomic_exchange(&now.fault->is_heap_short, false);
 }
 
 void step_may_leave_files(void) {
