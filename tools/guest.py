@@ -47,6 +47,8 @@ echo root:x:0:0::/tmp:/bin/sh >/etc/passwd
 echo 127.0.0.1 localhost >/etc/hosts
 hostname localhost
 ip link set lo up
+# The kernel's own limit is too low for the test that overruns a listener's backlog.
+ulimit -H -n 65536
 cd "$(cat /folder)"
 # A pipe, so that programs do not take the console for a terminal.
 set -o pipefail

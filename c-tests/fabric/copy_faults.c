@@ -67,7 +67,7 @@ static void killing_the_owner_ends_the_transfer_early(void) {
 
 static void owner_stopped(rank *me) {
     member m = member_join(me, SIZE);
-    tenon_transfer *transfer = begin(me, m, 2 * SHORT);
+    tenon_transfer *transfer = begin(me, m, TENON_TEST_SLOWDOWN * 2 * SHORT);
     if (me->index == 0) {
         uint64_t start = process_now_ns();
         rank_stop(me, 1);
