@@ -19,8 +19,8 @@ CTEST = tools/run ctest --output-on-failure --no-tests=error --timeout 900 --par
 
 programs_in = $(filter-out %/support,$(patsubst %/,%,$(wildcard $(1)/*/)))
 DEMOS = $(filter-out examples/mpi_% examples/bindings examples/cartpole examples/game \
-    examples/onnxruntime examples/pytorch examples/migrate examples/mnn examples/vulkan, \
-    $(call programs_in,examples))
+    examples/onnxruntime examples/pytorch examples/migrate examples/mnn examples/vulkan \
+    examples/gymnasium, $(call programs_in,examples))
 CHECKS := $(addprefix check-,parts cuda loom sanitizers threads valgrind fuzz process install pocl mpi \
     bindings promises namespaces gvisor vulkan onnxruntime mnn glibc musl arm verbs types targets \
     windows)
